@@ -1,0 +1,53 @@
+// Package realtime holds what makes a read of a stream table exact: the union that the read becomes, the
+// fence that waits for capture, and the rules for staleness and fallback.
+package realtime
+
+import (
+	"embed"
+	"fmt"
+	"strings"
+)
+
+// SQL holds the functions that a read calls in Postgres.
+//
+//go:embed sql
+var SQL embed.FS
+
+// Table is a stream table as one session sees it.
+type Table struct {
+	OID uint32
+	// Qualified is the table's name with its schema, quoted.
+	Qualified string
+	// TypeShadowed is set when the table's bare name, read as a type, means another type.
+	TypeShadowed bool
+	// Columns are quoted.
+	Columns []string
+}
+
+// Read is one statement's use of a stream table.
+type Read struct {
+	Table *Table
+	// Name is the table's name as the client wrote it, so that Postgres resolves it afresh for each execution.
+	Name string
+	// Number tells the statement's stream tables apart.
+	Number int
+}
+
+// Pending returns the common table expression that fetches the pending changes. It belongs at the top of
+// the statement: a subquery that holds it cannot be merged into the plan around it.
+func (r Read) Pending() string {
+	rowType := r.Name
+	if r.Table.TypeShadowed {
+		rowType = r.Table.Qualified
+	}
+	return fmt.Sprintf("freshet_pending_%d AS MATERIALIZED (SELECT * FROM freshet.pending(NULL::%s))", r.Number, rowType)
+}
+
+// Rows returns the query for the stored rows with the pending changes applied. The filter stays outside
+// the union and the added rows behind OFFSET 0, which leaves Postgres free to use the table's indexes.
+func (r Read) Rows() string {
+	return fmt.Sprintf("SELECT %[1]s FROM (SELECT ctid, %[1]s FROM %[2]s"+
+		" UNION ALL (SELECT NULL::pg_catalog.tid, (add).%[3]s FROM freshet_pending_%[4]d WHERE hide IS NULL OFFSET 0)) freshet_rows"+
+		" WHERE ctid IS NULL OR ctid NOT IN (SELECT hide FROM freshet_pending_%[4]d WHERE hide IS NOT NULL)",
+		strings.Join(r.Table.Columns, ", "), r.Name, strings.Join(r.Table.Columns, ", (add)."), r.Number)
+}

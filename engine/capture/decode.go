@@ -1,0 +1,230 @@
+package capture
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/jackc/pglogrepl"
+)
+
+// fencePrefix marks the message with which a reader asks for the buffers to be written.
+const fencePrefix = "freshet fence\x00"
+
+var errShortMessage = errors.New("truncated message in the replication stream")
+
+// decoder turns pgoutput messages into COPY text for the buffers, without allocating for a row.
+type decoder struct {
+	batch     *batch
+	relations map[uint32]*relation
+	// layouts stays the same for a whole transaction.
+	layouts       layouts
+	inTransaction bool
+	// xid is the current transaction's, or any recent one between transactions: it gives the epoch.
+	xid uint64
+	// markersUntil is the position up to which rows cannot be stored, so that markers stand in for them.
+	markersUntil  pglogrepl.LSN
+	commitAt      pglogrepl.LSN
+	before, after []value
+}
+
+// relation is a table as the stream last described it.
+type relation struct {
+	described *pglogrepl.RelationMessage
+	layout    *layout
+	// positions gives each buffer column's place in a tuple. usable is false if one is missing.
+	positions []int
+	usable    bool
+}
+
+type value struct {
+	kind byte
+	text []byte
+}
+
+// event is what a message means to the stream.
+type event struct {
+	// reached is the position up to which everything has been decoded, or zero.
+	reached pglogrepl.LSN
+	fence   bool
+}
+
+func (d *decoder) decode(message []byte, current *layouts) (event, error) {
+	if len(message) < 5 {
+		return event{}, errShortMessage
+	}
+	kind, body := pglogrepl.MessageType(message[0]), message[1:]
+	switch {
+	case kind == pglogrepl.MessageTypeBegin && len(body) >= 20:
+		d.layouts, d.inTransaction = *current, true
+		d.commitAt = pglogrepl.LSN(binary.BigEndian.Uint64(body))
+		d.xid = widen(binary.BigEndian.Uint32(body[16:]), d.xid)
+	case kind == pglogrepl.MessageTypeCommit && len(body) >= 17:
+		d.inTransaction = false
+		return event{reached: pglogrepl.LSN(binary.BigEndian.Uint64(body[9:]))}, nil
+	case kind == pglogrepl.MessageTypeMessage && len(body) >= 9:
+		if !d.inTransaction {
+			return event{pglogrepl.LSN(binary.BigEndian.Uint64(body[1:])), bytes.HasPrefix(body[9:], []byte(fencePrefix))}, nil
+		}
+	case kind == pglogrepl.MessageTypeRelation:
+		described := &pglogrepl.RelationMessage{}
+		if err := described.Decode(body); err != nil {
+			return event{}, err
+		}
+		d.relations[described.RelationID] = &relation{described: described}
+	case kind == pglogrepl.MessageTypeInsert, kind == pglogrepl.MessageTypeUpdate, kind == pglogrepl.MessageTypeDelete:
+		return event{}, d.decodeRow(kind, body)
+	case kind == pglogrepl.MessageTypeTruncate && len(body) >= 5 && len(body)%4 == 1:
+		for id := range slices.Chunk(body[5:], 4) {
+			if source := d.layouts[binary.BigEndian.Uint32(id)]; source != nil {
+				d.appendMarker(source)
+			}
+		}
+	case kind == pglogrepl.MessageTypeOrigin, kind == pglogrepl.MessageTypeType:
+	default:
+		return event{}, fmt.Errorf("unexpected message %q of %d bytes in the replication stream", kind, len(body))
+	}
+	return event{}, nil
+}
+
+// widen returns the 64-bit transaction id nearest to a recent one.
+func widen(xid uint32, recent uint64) uint64 {
+	return recent + uint64(int64(int32(xid-uint32(recent))))
+}
+
+func (d *decoder) decodeRow(kind pglogrepl.MessageType, body []byte) (err error) {
+	id := binary.BigEndian.Uint32(body)
+	source, table := d.layouts[id], d.relations[id]
+	if source == nil {
+		return nil
+	} else if table == nil {
+		return fmt.Errorf("the replication stream did not describe table %d", id)
+	}
+	table.adopt(source)
+	body = body[4:]
+	hasOld := len(body) > 0 && body[0] == 'O'
+	if d.commitAt <= d.markersUntil || !table.usable || kind != pglogrepl.MessageTypeInsert && !hasOld {
+		d.appendMarker(source)
+		return nil
+	}
+	width := len(table.described.Columns)
+	if hasOld {
+		if d.before, body, err = readTuple(d.before[:0], body, width); err != nil {
+			return err
+		}
+	}
+	if kind != pglogrepl.MessageTypeDelete {
+		if d.after, _, err = readTuple(d.after[:0], body, width); err != nil {
+			return err
+		}
+	}
+	if kind == pglogrepl.MessageTypeUpdate && !d.completeUpdate(table) {
+		return nil
+	}
+	if hasOld {
+		d.appendRow(table, "-1", d.before)
+	}
+	if kind != pglogrepl.MessageTypeDelete {
+		d.appendRow(table, "1", d.after)
+	}
+	return nil
+}
+
+// completeUpdate takes untouched TOAST values from the old row, and reports whether a column in use changed.
+func (d *decoder) completeUpdate(table *relation) (changed bool) {
+	for _, i := range table.positions {
+		if d.after[i].kind == pglogrepl.TupleDataTypeToast {
+			d.after[i] = d.before[i]
+		}
+		changed = changed || d.after[i].kind != d.before[i].kind || !bytes.Equal(d.after[i].text, d.before[i].text)
+	}
+	return changed
+}
+
+func (r *relation) adopt(source *layout) {
+	if r.layout == source {
+		return
+	}
+	r.layout, r.positions = source, nil
+	for i, name := range source.Names {
+		r.positions = append(r.positions, slices.IndexFunc(r.described.Columns, func(c *pglogrepl.RelationMessageColumn) bool {
+			return c.Name == string(name) && c.DataType == source.Types[i]
+		}))
+	}
+	r.usable = !slices.Contains(r.positions, -1)
+}
+
+// readTuple reads a tuple with its leading tag. The values point into body.
+func readTuple(values []value, body []byte, width int) (_ []value, rest []byte, _ error) {
+	if len(body) < 3 || int(binary.BigEndian.Uint16(body[1:])) != width {
+		return nil, nil, errShortMessage
+	}
+	for body = body[3:]; len(values) < width; {
+		if len(body) == 0 {
+			return nil, nil, errShortMessage
+		}
+		next := value{kind: body[0]}
+		if body = body[1:]; next.kind == pglogrepl.TupleDataTypeText {
+			if len(body) < 4 || len(body)-4 < int(binary.BigEndian.Uint32(body)) {
+				return nil, nil, errShortMessage
+			}
+			end := 4 + int(binary.BigEndian.Uint32(body))
+			next.text, body = body[4:end], body[end:]
+		}
+		values = append(values, next)
+	}
+	return values, body, nil
+}
+
+func (d *decoder) appendRow(table *relation, weight string, values []value) {
+	for _, i := range table.positions {
+		if values[i].kind == pglogrepl.TupleDataTypeToast {
+			d.appendMarker(table.layout)
+			return
+		}
+	}
+	rows := d.batch.rowsOf(table.layout)
+	text := append(append(strconv.AppendUint(rows.text, d.xid, 10), '\t'), weight...)
+	for _, i := range table.positions {
+		if text = append(text, '\t'); values[i].kind == pglogrepl.TupleDataTypeNull {
+			text = append(text, `\N`...)
+		} else {
+			text = appendEscaped(text, values[i].text)
+		}
+	}
+	d.batch.extend(rows, append(text, '\n'))
+}
+
+func (d *decoder) appendMarker(source *layout) {
+	rows := d.batch.rowsOf(source)
+	if rows.marked == d.xid {
+		return
+	}
+	rows.marked = d.xid
+	text := append(strconv.AppendUint(rows.text, d.xid, 10), "\t0"...)
+	for range source.Attnums {
+		text = append(text, "\t\\N"...)
+	}
+	d.batch.extend(rows, append(text, '\n'))
+}
+
+func appendEscaped(text, raw []byte) []byte {
+	for _, c := range raw {
+		switch c {
+		case '\\':
+			text = append(text, `\\`...)
+		case '\t':
+			text = append(text, `\t`...)
+		case '\n':
+			text = append(text, `\n`...)
+		case '\r':
+			text = append(text, `\r`...)
+		default:
+			text = append(text, c)
+		}
+	}
+	return text
+}

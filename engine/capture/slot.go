@@ -1,0 +1,192 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/sync/errgroup"
+
+	"freshet/engine/catalog"
+)
+
+const (
+	firstRetry = 10 * time.Millisecond
+	lastRetry  = time.Second
+	// reportAfter is how long the stream may keep failing before builds that wait for it fail too.
+	reportAfter = 3 * time.Second
+)
+
+// textSettings pin how values are printed by the stream and read by COPY. SQL_ASCII converts nothing.
+var textSettings = map[string]string{
+	"client_encoding": "SQL_ASCII", "DateStyle": "ISO", "IntervalStyle": "postgres", "TimeZone": "UTC",
+	"extra_float_digits": "3", "bytea_output": "hex", "lc_monetary": "C", "xmloption": "content", "array_nulls": "on",
+}
+
+// keepStreaming holds a slot and streams from it whenever some source is captured from WAL.
+func (c *Capture) keepStreaming(ctx context.Context) error {
+	var markersUntil pglogrepl.LSN
+	retry, failingSince := firstRetry, time.Now()
+	for {
+		err := c.streamWhileNeeded(ctx, &markersUntil)
+		if ctx.Err() != nil || catalog.IsDeposed(err) {
+			return err
+		}
+		if state := c.state.Load(); err == nil || state != nil && *state == nil {
+			c.state.Store(nil)
+			retry, failingSince = firstRetry, time.Now()
+		}
+		if err == nil {
+			continue
+		}
+		// The message of a data error quotes a row value, which must stay out of the log.
+		if failure, ok := errors.AsType[*pgconn.PgError](err); ok && isDataError(err) {
+			err = errors.New("a buffer refused a row with SQLSTATE " + failure.Code)
+		}
+		c.log.Warn("WAL capture stopped and will resume", "error", err)
+		if time.Since(failingSince) > reportAfter {
+			c.state.Store(&err)
+		}
+		if err := sleep(ctx, retry); err != nil {
+			return err
+		}
+		retry = min(2*retry, lastRetry)
+	}
+}
+
+func isDataError(err error) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (strings.HasPrefix(failure.Code, "22") || strings.HasPrefix(failure.Code, "23"))
+}
+
+// streamWhileNeeded returns nil when the need for a slot has come or gone.
+func (c *Capture) streamWhileNeeded(ctx context.Context, markersUntil *pglogrepl.LSN) error {
+	c.setup.Lock()
+	err := c.loadLayouts(ctx)
+	c.setup.Unlock()
+	if err != nil {
+		return err
+	}
+	if len(*c.layouts.Load()) == 0 {
+		if err := c.leader.Call(ctx, nil, "SELECT freshet_private.drop_slot() FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name()"); err != nil {
+			return err
+		}
+		return c.awaitLayouts(ctx, true)
+	}
+
+	errUnneeded := errors.New("no source is captured from WAL")
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.stream(ctx, markersUntil) })
+	group.Go(func() error { return c.flushForReaders(ctx) })
+	group.Go(func() error {
+		if err := c.awaitLayouts(ctx, false); err != nil {
+			return err
+		}
+		return errUnneeded
+	})
+	if err := group.Wait(); !errors.Is(err, errUnneeded) {
+		return err
+	}
+	return nil
+}
+
+func (c *Capture) awaitLayouts(ctx context.Context, some bool) error {
+	for (len(*c.layouts.Load()) > 0) != some {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-c.layoutsChanged:
+		}
+	}
+	return nil
+}
+
+// resume returns the slot and where to stream from. If the slot cannot continue the buffers without
+// a gap, it makes a new one and has the stream tables rebuilt.
+func (c *Capture) resume(ctx context.Context) (slot string, position pglogrepl.LSN, err error) {
+	if err := c.leader.Call(ctx, &slot, "SELECT freshet_private.slot_name()"); err != nil {
+		return "", 0, err
+	}
+	var stored *string
+	if err := c.leader.Call(ctx, &stored, "SELECT freshet_private.resume_position()::text FROM freshet_private.evict_slot_holder()"); err != nil {
+		return "", 0, err
+	}
+	if stored == nil {
+		if err := c.leader.Call(ctx, nil, "SELECT freshet_private.drop_slot()"); err != nil {
+			return "", 0, err
+		}
+		// This waits for open transactions, so it cannot be part of one that holds our term.
+		err := c.leader.Pool.QueryRow(ctx, "SELECT lsn::text FROM pg_create_logical_replication_slot($1, 'pgoutput')", slot).Scan(&stored)
+		if err != nil {
+			return "", 0, err
+		}
+		if err := c.leader.Call(ctx, nil, "SELECT freshet_private.record_gap($1::text::pg_lsn)", *stored); err != nil {
+			return "", 0, err
+		}
+	}
+	position, err = pglogrepl.ParseLSN(*stored)
+	return slot, position, err
+}
+
+// connect opens a session that is closed when ctx is done, so that its reads need no context of their own.
+func (c *Capture) connect(ctx context.Context, settings map[string]string) (*pgconn.PgConn, error) {
+	config := &c.leader.Pool.Config().ConnConfig.Config
+	maps.Copy(config.RuntimeParams, textSettings)
+	maps.Copy(config.RuntimeParams, settings)
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })
+	}
+	return conn, err
+}
+
+const (
+	eagerFlushPoll = 100 * time.Microsecond
+	lazyFlushPoll  = 50 * time.Millisecond
+	// flushingReaders is the first version in which a reader can flush its own fence message.
+	flushingReaders = 170000
+)
+
+// flushForReaders flushes WAL for readers at the fence. It looks often after word of a reader, and ever less often.
+func (c *Capture) flushForReaders(ctx context.Context) error {
+	var version int
+	if err := c.leader.Pool.QueryRow(ctx, "SELECT current_setting('server_version_num')::int").Scan(&version); err != nil || version >= flushingReaders {
+		return err
+	}
+	conn, err := c.connect(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if _, err := conn.Prepare(ctx, "flush", "SELECT freshet_private.flush_for_readers()", nil); err != nil {
+		return err
+	}
+	for pause := lazyFlushPoll; ; pause = min(pause+pause/4, lazyFlushPoll) {
+		if pause < time.Millisecond {
+			// Timers are too coarse here, and the round trip is pause enough.
+			select {
+			case <-c.readerDue:
+				pause = eagerFlushPoll
+			default:
+			}
+		} else {
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-c.readerDue:
+				pause = eagerFlushPoll
+			case <-time.After(pause):
+			}
+		}
+		result := conn.ExecPrepared(context.Background(), "flush", nil, nil, nil).Read()
+		if result.Err != nil {
+			return result.Err
+		}
+		if string(result.Rows[0][0]) == "t" {
+			pause = time.Millisecond
+		}
+	}
+}

@@ -1,0 +1,30 @@
+CREATE OR REPLACE FUNCTION freshet_private.consumption()
+RETURNS TABLE (source int, frontiers text[], loading boolean, seen_at text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT s.id, array_remove(array_agg(p.frontier::text), NULL), count(c.id) > count(p.frontier),
+           pg_snapshot_xmax(pg_current_snapshot())::text
+    FROM freshet_private.sources s
+    LEFT JOIN freshet_private.consumers c ON c.source = s.id
+    LEFT JOIN freshet_private.progress p ON p.id = c.id
+    GROUP BY s.id;
+END;
+
+-- Deletes the changes that all of some frontiers hold, and returns false if it is too early for that.
+-- A reader takes its frontier from its own snapshot but its changes from a later one, so the rows must stay
+-- while a snapshot lives that may see older frontiers. Such a snapshot would keep them from vacuum anyway.
+CREATE OR REPLACE FUNCTION freshet_private.trim(source int, frontiers pg_snapshot[], seen_at xid8) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    buffer CONSTANT regclass := to_regclass(format('freshet_private.s%s_buffer', source));
+BEGIN
+    IF EXISTS (SELECT FROM pg_stat_activity
+               WHERE datname = current_database() AND usesysid IS NOT NULL AND age(backend_xmin) > age(seen_at::xid)) THEN
+        RETURN false;
+    END IF;
+    IF buffer IS NOT NULL THEN
+        EXECUTE format('DELETE FROM %s WHERE xid < $1 AND xid <> ALL ($2)', buffer)
+        USING (SELECT min(pg_snapshot_xmax(f)) FROM unnest(frontiers) f), ARRAY(SELECT pg_snapshot_xip(f) FROM unnest(frontiers) f);
+    END IF;
+    RETURN true;
+END $$;

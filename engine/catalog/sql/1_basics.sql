@@ -1,0 +1,123 @@
+-- The first key of each kind of advisory lock.
+CREATE OR REPLACE FUNCTION freshet_internal.lock_class(kind text) RETURNS int
+LANGUAGE sql IMMUTABLE
+RETURN 1179800392 + array_position(
+    ARRAY['leader', 'table', 'round', 'reader waits', 'node', 'announcement', 'name', 'heard'], kind);
+
+-- The role that called into a SECURITY DEFINER function.
+CREATE OR REPLACE FUNCTION freshet_internal.caller() RETURNS name
+LANGUAGE sql STABLE
+RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);
+
+CREATE OR REPLACE FUNCTION freshet_internal.qualified(relation oid) RETURNS text
+LANGUAGE sql STABLE
+RETURN (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
+
+CREATE OR REPLACE FUNCTION freshet_private.owner_of(relation oid) RETURNS regrole
+LANGUAGE sql STABLE
+RETURN (SELECT relowner::regrole FROM pg_class WHERE oid = relation);
+
+CREATE OR REPLACE FUNCTION freshet_private.column_key(relation oid, attnum int) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN relation::bigint * 2048 + attnum;
+
+-- The private view that holds a stream table's query.
+CREATE OR REPLACE FUNCTION freshet_private.query_view(id int) RETURNS regclass
+LANGUAGE sql STABLE
+RETURN to_regclass('freshet_internal.t' || id::text || '_query');
+
+-- A view's query with every name qualified and every literal in a form that any session reads alike.
+CREATE OR REPLACE FUNCTION freshet_private.canonical(view oid) RETURNS text
+LANGUAGE sql STABLE
+SET search_path = '' SET DateStyle = 'ISO' SET IntervalStyle = 'iso_8601' SET extra_float_digits = 1
+SET standard_conforming_strings = on SET quote_all_identifiers = off
+RETURN rtrim(pg_get_viewdef(view), ';');
+
+-- Buffers and deltas hold rows that a domain would refuse, so they use its base type.
+CREATE OR REPLACE FUNCTION freshet_private.base_type(INOUT type oid, INOUT modifier int)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE chain (type, modifier, depth) AS (
+        SELECT type, modifier, 0
+        UNION ALL
+        SELECT t.typbasetype, t.typtypmod, depth + 1
+        FROM chain JOIN pg_type t ON t.oid = chain.type AND t.typtype = 'd')
+    SELECT type, modifier FROM chain ORDER BY depth DESC LIMIT 1;
+END;
+
+CREATE OR REPLACE FUNCTION freshet_private.collate_clause(id oid) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce((SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname)
+                 FROM pg_collation WHERE oid = id AND collname <> 'default'), '');
+
+-- Default privileges must not open what Freshet creates.
+CREATE OR REPLACE FUNCTION freshet_private.close_relation(relation regclass) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    grantee oid;
+BEGIN
+    FOR grantee IN
+        SELECT DISTINCT a.grantee FROM pg_class c, aclexplode(c.relacl) a
+        WHERE c.oid = relation AND a.grantee <> c.relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', relation,
+                       CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END);
+    END LOOP;
+END $$;
+
+-- Gives a private object to a stream table's owner. Postgres asks that a new owner may create in the
+-- object's schema, and owners may create in none of ours, so the object visits the table's schema.
+CREATE OR REPLACE FUNCTION freshet_private.hand_over(relation oid, kind text, schema name, object text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    visited regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = relation);
+BEGIN
+    EXECUTE format('ALTER %s %I.%s SET SCHEMA %s', kind, schema, object, visited);
+    EXECUTE format('ALTER %s %s.%s OWNER TO %s', kind, visited, object, freshet_private.owner_of(relation));
+    EXECUTE format('ALTER %s %s.%s SET SCHEMA %I', kind, visited, object, schema);
+END $$;
+
+-- Creates a function that runs as a stream table's owner, under the table's settings.
+CREATE OR REPLACE FUNCTION freshet_private.define_as_owner(
+    stream freshet_private.stream_tables, schema name, signature text, attributes text, body text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format(
+        'CREATE OR REPLACE FUNCTION %I.%s %s LANGUAGE plpgsql SECURITY DEFINER %s
+         SET standard_conforming_strings = on SET transform_null_equals = off SET jit = off
+         SET plan_cache_mode = force_generic_plan SET enable_seqscan = on SET random_page_cost = 1.1 AS %L',
+        schema, signature, attributes,
+        (SELECT string_agg(format('SET %I = %s', key,
+                                  CASE key WHEN 'search_path' THEN value ELSE quote_literal(value) END), ' ')
+         FROM jsonb_each_text(stream.settings)),
+        body);
+    PERFORM freshet_private.hand_over(stream.relation, 'FUNCTION', schema, signature);
+END $$;
+
+-- Drops a stream table's private objects whose names match a pattern.
+CREATE OR REPLACE FUNCTION freshet_private.drop_objects(pattern text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
+DECLARE
+    schemas CONSTANT oid[] := ARRAY['freshet_internal'::regnamespace, 'freshet_private'::regnamespace];
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('DROP FUNCTION IF EXISTS %s', oid::regprocedure)
+        FROM pg_proc WHERE pronamespace = ANY (schemas) AND proname ~ pattern
+        UNION ALL
+        SELECT format('DROP %s IF EXISTS %s CASCADE',
+                      CASE relkind WHEN 'r' THEN 'TABLE' WHEN 'v' THEN 'VIEW' WHEN 'S' THEN 'SEQUENCE' ELSE 'TYPE' END,
+                      oid::regclass)
+        FROM pg_class WHERE relnamespace = ANY (schemas) AND relname ~ pattern AND relkind IN ('r', 'v', 'c', 'S')
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+-- Netting needs one row of a group of identical ones, whatever their types.
+CREATE OR REPLACE FUNCTION freshet_internal.keep_first(anyelement, anyelement) RETURNS anyelement
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS 'BEGIN RETURN $1; END';
+
+CREATE OR REPLACE AGGREGATE freshet_internal.any_of(anyelement) (
+    SFUNC = freshet_internal.keep_first, STYPE = anyelement,
+    COMBINEFUNC = freshet_internal.keep_first, PARALLEL = SAFE);

@@ -1,0 +1,240 @@
+-- What a query depends on. pg_depend leaves out built-in objects, so functions are read from the
+-- stored parse tree, in which constants are bytes and names have their spaces escaped.
+
+-- The view itself and every view beneath it, with its parse tree.
+CREATE OR REPLACE FUNCTION freshet_private.views_under(view oid) RETURNS TABLE (relation oid, rule oid, tree text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE found (relation) AS (
+        SELECT view
+        UNION
+        SELECT c.oid FROM found
+        JOIN pg_rewrite r ON r.ev_class = found.relation AND r.ev_type = '1'
+        JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid
+                        AND d.refclassid = 'pg_class'::regclass
+        JOIN pg_class c ON c.oid = d.refobjid AND c.relkind = 'v')
+    SELECT r.ev_class, r.oid, r.ev_action::text
+    FROM found JOIN pg_rewrite r ON r.ev_class = found.relation AND r.ev_type = '1';
+END;
+
+-- The relations other than views that a query names.
+CREATE OR REPLACE FUNCTION freshet_private.tables_under(view oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 5
+BEGIN ATOMIC
+    SELECT DISTINCT c.oid
+    FROM freshet_private.views_under(view) v, regexp_matches(v.tree, ' :rtekind 0 :relid (\d+)', 'g') m
+    JOIN pg_class c ON c.oid = m[1]::oid AND c.relkind <> 'v';
+END;
+
+-- A table and all that inherit from it.
+CREATE OR REPLACE FUNCTION freshet_private.family(relation oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 2
+BEGIN ATOMIC
+    WITH RECURSIVE found (member) AS (
+        SELECT relation UNION SELECT inhrelid FROM found JOIN pg_inherits ON inhparent = member)
+    SELECT member FROM found;
+END;
+
+-- The columns of a table that a query reads. A whole-row reference reads them all.
+CREATE OR REPLACE FUNCTION freshet_private.columns_under(view oid, relation oid) RETURNS SETOF pg_attribute
+LANGUAGE sql STABLE ROWS 5
+BEGIN ATOMIC
+    WITH views AS MATERIALIZED (SELECT * FROM freshet_private.views_under(view))
+    SELECT a.* FROM pg_attribute a
+    WHERE a.attrelid = columns_under.relation AND a.attnum > 0 AND NOT a.attisdropped
+      AND (a.attnum IN (SELECT d.refobjsubid FROM views v JOIN pg_depend d
+                            ON d.classid = 'pg_rewrite'::regclass AND d.objid = v.rule
+                        WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = columns_under.relation)
+           OR EXISTS (SELECT FROM views v, pg_class c
+                      WHERE c.oid = columns_under.relation
+                        AND v.tree LIKE '% :varattno 0 :vartype ' || c.reltype::text || ' %'))
+    ORDER BY a.attnum;
+END;
+
+-- The functions that a query calls, also through aggregates and SQL-standard function bodies.
+CREATE OR REPLACE FUNCTION freshet_private.functions_under(view oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 10
+BEGIN ATOMIC
+    WITH RECURSIVE found (id, tree) AS (
+        SELECT 0::oid, tree COLLATE "C" FROM freshet_private.views_under(view)
+        UNION
+        SELECT p.oid, CASE WHEN p.oid >= 16384 THEN concat(p.prosqlbody::text, (
+                          SELECT format(' :funcid %s :funcid %s', aggtransfn::oid, aggfinalfn::oid)
+                          FROM pg_aggregate WHERE aggfnoid = p.oid)) END
+        FROM found, regexp_matches(found.tree, ' :(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') m
+        JOIN pg_proc p ON p.oid = m[1]::oid)
+    SELECT DISTINCT id FROM found WHERE id <> 0;
+END;
+
+-- The enums that a query can meet, also inside arrays, domains and composites.
+CREATE OR REPLACE FUNCTION freshet_private.enums_under(view oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 1
+BEGIN ATOMIC
+    WITH RECURSIVE found (type) AS (
+        SELECT m[1]::oid FROM freshet_private.views_under(view) v,
+             regexp_matches(v.tree, ' :(?:vartype|consttype|resulttype|funcresulttype) (\d+)', 'g') m
+        UNION
+        SELECT part FROM found JOIN pg_type t ON t.oid = found.type AND t.oid >= 16384,
+             unnest(ARRAY[t.typelem, t.typbasetype]
+                    || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)) part)
+    SELECT t.oid FROM found JOIN pg_type t ON t.oid = found.type AND t.typtype = 'e';
+END;
+
+CREATE OR REPLACE FUNCTION freshet_private.reads_clock(f pg_proc) RETURNS boolean
+LANGUAGE sql IMMUTABLE
+RETURN f.oid < 16384 AND f.provolatile = 's'
+   AND (f.proname IN ('now', 'transaction_timestamp', 'statement_timestamp') OR f.proname = 'age' AND f.pronargs = 1);
+
+CREATE OR REPLACE FUNCTION freshet_private.uses_clock(view oid) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_proc f
+               WHERE f.oid IN (SELECT freshet_private.functions_under(view)) AND freshet_private.reads_clock(f))
+    OR EXISTS (SELECT FROM freshet_private.views_under(view) WHERE tree ~ '\{SQLVALUEFUNCTION :op [0-8] ');
+
+-- Whether a function's result follows from its arguments and the settings that a stream table pins.
+CREATE OR REPLACE FUNCTION freshet_private.is_deterministic(f pg_proc) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN CASE
+    WHEN f.provolatile = 'v' OR f.prosqlbody::text ~ ' :rtekind 0 |\{SQLVALUEFUNCTION ' THEN false
+    WHEN f.provolatile = 'i' THEN true
+    WHEN f.oid < 16384 THEN f.proname ~ (
+        '^(date|time|interval_|json|(array|row)_to_(json|string)$|to_(char|date|json|number|timestamp|ts)'
+        || '|(phrase|plain|websearch_)to_tsquery$|ts_(headline|match_)|quote_|convert|enum_|concat|(anytext|textany)cat$'
+        || '|(extract|format|generate_series|in_range|length|make_timestamptz|money|numeric|overlaps|xml)$)')
+    -- A C function of an extension is stable for the same reasons as the built-in ones above.
+    ELSE f.prosqlbody IS NOT NULL OR f.prolang = (SELECT oid FROM pg_language WHERE lanname = 'c')
+END;
+
+-- Why a query's result can change with no change to a table that can be captured, or NULL.
+CREATE OR REPLACE FUNCTION freshet_private.untrackable(view oid, owner oid) RETURNS text
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT cause FROM (
+        SELECT format(CASE f.provolatile WHEN 'v' THEN '%s() is volatile'
+                      ELSE '%s() may read tables or the session' END, f.proname)
+        FROM pg_proc f
+        WHERE f.oid IN (SELECT freshet_private.functions_under(view))
+          AND NOT freshet_private.is_deterministic(f) AND NOT freshet_private.reads_clock(f)
+        UNION ALL
+        SELECT cause FROM freshet_private.views_under(view) v, (VALUES
+            ('\{TABLESAMPLECLAUSE ', 'TABLESAMPLE picks rows by chance'),
+            ('\{ROWMARKCLAUSE ', 'FOR UPDATE and FOR SHARE lock rows'),
+            (' :varattno -[1-5] ', 'system columns change without a write'),
+            ('\{SQLVALUEFUNCTION :op (9|1\d) ', 'the current role, database or schema depends on the session')
+        ) construct (pattern, cause)
+        WHERE v.tree ~ pattern
+        UNION ALL
+        SELECT format('%s %s', freshet_internal.qualified(c.oid), CASE
+            WHEN c.oid < 16384 THEN 'is a system catalog'
+            WHEN c.relkind = 'f' THEN 'is a foreign table'
+            WHEN c.relkind = 'm' THEN 'is a materialized view'
+            WHEN c.relkind = 'S' THEN 'is a sequence'
+            WHEN c.relpersistence <> 'p' THEN 'is not logged, so a crash empties it'
+            WHEN c.oid = named AND c.relrowsecurity
+                 AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = owner)
+                 AND (c.relforcerowsecurity OR NOT pg_has_role(owner, c.relowner, 'USAGE'))
+                THEN 'has row-level security'
+            END)
+        FROM freshet_private.tables_under(view) named, freshet_private.family(named) member
+        JOIN pg_class c ON c.oid = member
+    ) found (cause)
+    WHERE cause !~ ' $' LIMIT 1;
+END;
+
+-- Raises unless an owner may have this query maintained.
+CREATE OR REPLACE FUNCTION freshet_private.check_query(view oid, owner oid, materialized_only boolean) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    cause  text := freshet_private.untrackable(view, owner);
+    source oid;
+BEGIN
+    IF cause IS NOT NULL AND NOT materialized_only THEN
+        RAISE 'the query cannot be kept up to date: %', cause USING ERRCODE = 'feature_not_supported',
+            HINT = 'Store the value in a source table, declare a function IMMUTABLE if it is, '
+                   'or set materialized_only = true.';
+    ELSIF cause IS NOT NULL THEN
+        RETURN;
+    END IF;
+    FOR source IN SELECT freshet_private.tables_under(view) LOOP
+        IF NOT has_table_privilege(owner, source, 'TRIGGER')
+           OR NOT has_any_column_privilege(owner, source, 'SELECT')
+           OR EXISTS (SELECT FROM freshet_private.columns_under(view, source) a
+                      WHERE NOT has_column_privilege(owner, source, a.attnum, 'SELECT')) THEN
+            RAISE 'permission denied for table %', source::regclass USING ERRCODE = 'insufficient_privilege',
+                HINT = format('A stream table''s owner needs: GRANT SELECT, TRIGGER ON %s TO %s;',
+                              source::regclass, owner::regrole);
+        END IF;
+    END LOOP;
+END $$;
+
+-- Everything that can change a result or break capture without sending a row. Each read compares it
+-- with what the build saw.
+CREATE OR REPLACE FUNCTION freshet_private.fingerprint(stream freshet_private.stream_tables) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    relations CONSTANT oid[] := stream.watched_relations;
+    captured  CONSTANT oid[] := stream.captured_tables;
+    columns   CONSTANT bigint[] := stream.watched_columns;
+    facts     text;
+BEGIN
+    SELECT concat_ws(';',
+        (SELECT string_agg(concat_ws(',', oid, freshet_internal.qualified(oid), relowner, relreplident, relpersistence,
+                                     relispartition, relrowsecurity, relforcerowsecurity,
+                                     has_table_privilege(owner, oid, 'SELECT'),
+                                     has_table_privilege(owner, oid, 'TRIGGER')), ' ' ORDER BY oid)
+         FROM pg_class WHERE oid = ANY (relations)),
+        (SELECT string_agg(concat_ws(',', attname, attgenerated, has_column_privilege(owner, attrelid, attnum, 'SELECT')),
+                           ' ' ORDER BY attrelid, attnum)
+         FROM pg_attribute
+         WHERE attrelid = ANY (captured) AND attnum > 0
+           AND (attgenerated <> '' OR freshet_private.column_key(attrelid, attnum) = ANY (columns))),
+        (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhparent = ANY (relations)),
+        (SELECT count(*) FROM pg_inherits WHERE inhrelid = ANY (captured)),
+        (SELECT sum(xmin::text::bigint) FROM pg_rewrite WHERE ev_class = ANY (relations)),
+        (SELECT sum(xmin::text::bigint) FROM pg_trigger WHERE tgrelid = ANY (captured) AND tgname LIKE 'freshet\_capture%'),
+        (SELECT sum(r.oid::bigint) FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+         WHERE r.prrelid = ANY (captured) AND p.pubname = 'freshet'))
+    INTO facts FROM (SELECT relowner FROM pg_class WHERE oid = stream.relation) t (owner);
+
+    IF stream.watched_functions <> '{}' OR stream.watched_enums <> '{}' THEN
+        facts := concat_ws(';', facts,
+            (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid = ANY (stream.watched_functions)),
+            (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = ANY (stream.watched_enums)));
+    END IF;
+    RETURN facts;
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_private.is_built(stream freshet_private.stream_tables) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN stream.fingerprint IS NOT NULL AND stream.fingerprint = freshet_private.fingerprint(stream);
+
+-- Each physical table that holds rows of a query's sources, with the columns in use.
+CREATE OR REPLACE FUNCTION freshet_private.tables_to_capture(view oid) RETURNS TABLE (relation oid, columns smallint[])
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT c.oid, coalesce(array_agg(DISTINCT a.attnum) FILTER (WHERE a.attnum IS NOT NULL), '{}')
+    FROM freshet_private.tables_under(view) named
+    CROSS JOIN freshet_private.family(named) member
+    JOIN pg_class c ON c.oid = member AND c.relkind = 'r'
+    LEFT JOIN freshet_private.columns_under(view, named) used ON true
+    LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = used.attname
+    GROUP BY c.oid ORDER BY c.oid;
+END;
+
+-- A stream table's row with the objects that its query depends on today.
+CREATE OR REPLACE FUNCTION freshet_private.watching(stream freshet_private.stream_tables)
+RETURNS freshet_private.stream_tables LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    view CONSTANT oid := freshet_private.query_view(stream.id);
+BEGIN
+    stream.watched_relations := stream.relation::oid
+        || ARRAY(SELECT relation FROM freshet_private.views_under(view))
+        || ARRAY(SELECT freshet_private.family(named) FROM freshet_private.tables_under(view) named);
+    stream.captured_tables := ARRAY(SELECT relation FROM freshet_private.tables_to_capture(view));
+    stream.watched_columns := ARRAY(SELECT freshet_private.column_key(relation, unnest(columns))
+                                    FROM freshet_private.tables_to_capture(view));
+    stream.watched_functions := ARRAY(SELECT f FROM freshet_private.functions_under(view) f WHERE f >= 16384);
+    stream.watched_enums := ARRAY(SELECT freshet_private.enums_under(view));
+    stream.fingerprint := freshet_private.fingerprint(stream);
+    RETURN stream;
+END $$;

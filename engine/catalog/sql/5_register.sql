@@ -1,0 +1,303 @@
+-- The half of stream DDL that needs the service role's rights. Each entry checks its caller.
+
+CREATE OR REPLACE FUNCTION freshet_internal.is_stream_table(relation regclass) RETURNS boolean
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN EXISTS (SELECT FROM freshet_private.stream_tables s WHERE s.relation = is_stream_table.relation);
+
+CREATE OR REPLACE FUNCTION freshet_private.check_owner(relation regclass) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    owner CONSTANT regrole := freshet_private.owner_of(relation);
+BEGIN
+    IF pg_has_role(freshet_internal.caller(), owner, 'USAGE') IS NOT TRUE THEN
+        RAISE 'must be owner of stream table %', relation USING ERRCODE = 'insufficient_privilege';
+    ELSIF NOT pg_has_role(owner, 'USAGE') THEN
+        RAISE 'Freshet''s service role cannot act as role %', owner USING ERRCODE = 'insufficient_privilege',
+            HINT = format('Run: GRANT %s TO %I;', owner, current_user);
+    END IF;
+END $$;
+
+-- Takes a stream table's work lock for its owner. With interrupt, the leader's work on it is cancelled.
+CREATE OR REPLACE FUNCTION freshet_private.lock_owned(target regclass, interrupt boolean)
+RETURNS freshet_private.stream_tables LANGUAGE plpgsql AS $$
+DECLARE
+    class  CONSTANT int := freshet_internal.lock_class('table');
+    stream freshet_private.stream_tables;
+BEGIN
+    SELECT * INTO STRICT stream FROM freshet_private.stream_tables WHERE relation = target;
+    PERFORM freshet_private.check_owner(target);
+    IF NOT pg_try_advisory_xact_lock(class, stream.id) THEN
+        PERFORM pg_cancel_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE interrupt AND locktype = 'advisory' AND (classid, objid, objsubid) = (class, stream.id, 2) AND granted
+          AND datname = current_database() AND application_name = 'freshet leader' AND usename = current_user;
+        PERFORM pg_advisory_xact_lock(class, stream.id);
+    END IF;
+    SELECT * INTO stream FROM freshet_private.stream_tables WHERE id = stream.id;
+    IF NOT FOUND THEN
+        RAISE 'stream table % was dropped', target USING ERRCODE = 'undefined_table';
+    END IF;
+    PERFORM pg_notify('freshet', '');
+    RETURN stream;
+END $$;
+
+-- Ends the current build. Reads run the query until the leader has made and loaded the next one.
+CREATE OR REPLACE FUNCTION freshet_private.discard_build(target int) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    UPDATE freshet_private.stream_tables SET build = build + 1, fingerprint = NULL WHERE id = target;
+    UPDATE freshet_private.progress SET frontier = NULL WHERE id = target;
+END;
+
+CREATE OR REPLACE FUNCTION freshet_internal.refuse_write() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('freshet.refreshing', true) = TG_RELID::text
+       AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = TG_RELID), 'USAGE') THEN
+        RETURN NULL;
+    END IF;
+    RAISE 'cannot change stream table "%"', TG_TABLE_NAME USING ERRCODE = 'wrong_object_type',
+        HINT = 'Change the tables that its query reads.';
+END $$;
+
+-- A draft view's query, with each real-time stream table replaced by that table's own query. Canonical
+-- text qualifies every relation and prints keywords in capitals, so a pattern finds names and aliases.
+CREATE OR REPLACE FUNCTION freshet_private.expanded_query(draft regclass) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    identifier CONSTANT text := '(?:[a-z_][a-z0-9_]*|(?:"[^"]*")+)';
+    owner      CONSTANT regrole := freshet_private.owner_of(draft);
+    upstream   freshet_private.stream_tables;
+    expanded   text := freshet_private.canonical(draft);
+BEGIN
+    FOR upstream IN
+        SELECT * FROM freshet_private.stream_tables
+        WHERE relation IN (SELECT freshet_private.tables_under(draft)) AND NOT materialized_only
+    LOOP
+        IF NOT has_table_privilege(owner, upstream.relation, 'SELECT')
+           OR (SELECT relrowsecurity FROM pg_class WHERE oid = upstream.relation) THEN
+            RAISE 'permission denied for stream table %', upstream.relation USING ERRCODE = 'insufficient_privilege',
+                DETAIL = 'Building on a stream table needs the right to read all of it.';
+        END IF;
+        EXECUTE format('GRANT SELECT ON %s TO %s', freshet_private.query_view(upstream.id), owner);
+        SELECT string_agg(CASE
+            WHEN m[1] = freshet_internal.qualified(upstream.relation) THEN
+                freshet_private.query_view(upstream.id)::text || coalesce(m[3], ' ' || m[2])
+            ELSE coalesce(m[1] || coalesce(m[3], ''), m[4]) END, '' ORDER BY position)
+        INTO expanded
+        FROM regexp_matches(expanded, format('(%1$s\.(%1$s))( %1$s)?|((?:''[^'']*'')+|::%1$s|%1$s|.)', identifier), 'g')
+             WITH ORDINALITY token (m, position);
+    END LOOP;
+    RETURN expanded;
+END $$;
+
+-- Whether a draft view would leave a stream table's query as it is.
+CREATE OR REPLACE FUNCTION freshet_internal.has_query(relation regclass, draft regclass) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM freshet_private.check_owner(draft);
+    RETURN freshet_private.expanded_query(draft)
+         = freshet_private.canonical(freshet_private.query_view((freshet_private.lock_owned(relation, false)).id));
+END $$;
+
+-- Makes a table a stream table with the query of a draft view, or gives a stream table that query.
+CREATE OR REPLACE FUNCTION freshet_internal.register(
+    target regclass, draft regclass, typed_query text, session_settings jsonb, options jsonb)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
+    replacing CONSTANT boolean := freshet_internal.is_stream_table(target);
+    pinned    jsonb;
+    stream    freshet_private.stream_tables;
+    view      text;
+    query     text;
+BEGIN
+    PERFORM freshet_private.check_owner(target), freshet_private.check_owner(draft);
+    SELECT jsonb_object_agg(key, session_settings -> key) || jsonb_build_object('search_path', concat_ws(', ', 'pg_catalog',
+               (SELECT string_agg(quote_ident(s), ', ') FROM jsonb_array_elements_text(session_settings -> 'search_path') s),
+               'pg_temp'))
+    INTO pinned FROM jsonb_object_keys(freshet_internal.session_settings()) key;
+
+    IF replacing THEN
+        stream := freshet_private.lock_owned(target, true);
+        UPDATE freshet_private.stream_tables SET definition = typed_query, settings = pinned, recompute_reason = NULL
+        WHERE id = stream.id RETURNING * INTO stream;
+    ELSE
+        INSERT INTO freshet_private.stream_tables (relation, definition, settings)
+        VALUES (target, typed_query, pinned) RETURNING * INTO stream;
+        INSERT INTO freshet_private.progress (id) VALUES (stream.id);
+        EXECUTE format('CREATE TRIGGER freshet_guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %1$s
+                        EXECUTE FUNCTION freshet_internal.refuse_write();
+                        ALTER TABLE %1$s REPLICA IDENTITY FULL', target);
+    END IF;
+
+    view := format('t%s_query', stream.id);
+    query := freshet_private.expanded_query(draft);
+    BEGIN
+        EXECUTE format('CREATE OR REPLACE VIEW freshet_internal.%s AS %s', view, query);
+    EXCEPTION WHEN invalid_table_definition THEN
+        IF freshet_private.dependents(stream.id) <> '{}' THEN
+            RAISE 'cannot change the columns of stream table % because other stream tables depend on it', target
+                USING ERRCODE = 'dependent_objects_still_exist', HINT = 'Add new columns at the end, or drop the dependents.';
+        END IF;
+        EXECUTE format('DROP VIEW freshet_internal.%1$s; CREATE VIEW freshet_internal.%1$s AS %2$s', view, query);
+    END;
+    IF freshet_private.query_view(stream.id) IN (SELECT v.relation FROM freshet_private.views_under(draft) v)
+       OR target IN (SELECT freshet_private.tables_under(draft))
+       OR freshet_private.dependents(stream.id) && ARRAY(SELECT t::regclass FROM freshet_private.tables_under(draft) t) THEN
+        RAISE 'stream table % would depend on itself', target USING ERRCODE = 'invalid_object_definition';
+    END IF;
+    IF NOT replacing THEN
+        PERFORM freshet_private.close_relation(freshet_private.query_view(stream.id));
+    END IF;
+    PERFORM freshet_private.check_upstream_settings(stream);
+    PERFORM freshet_internal.configure(target, options, NULL), freshet_internal.reset(target);
+    IF replacing THEN
+        -- Loading here lets a query that fails roll the whole replacement back.
+        PERFORM freshet_private.reload(stream.id);
+    END IF;
+END $$;
+
+-- A query runs under one set of settings, so those of the stream tables beneath it must not matter or agree.
+CREATE OR REPLACE FUNCTION freshet_private.check_upstream_settings(stream freshet_private.stream_tables) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    clash record;
+BEGIN
+    SELECT s.relation, key, value INTO clash
+    FROM freshet_private.views_under(freshet_private.query_view(stream.id)) v
+    JOIN freshet_private.stream_tables s ON freshet_private.query_view(s.id) = v.relation,
+         jsonb_each_text(s.settings - 'search_path' - 'extra_float_digits')
+    WHERE value <> stream.settings ->> key
+      AND (v.tree ~ '\{(COERCEVIAIO|SQLVALUEFUNCTION) '
+           OR EXISTS (SELECT FROM pg_proc WHERE provolatile = 's' AND oid IN (SELECT freshet_private.functions_under(v.relation))));
+    IF FOUND THEN
+        RAISE 'stream table % was created with another value of %', clash.relation, clash.key
+            USING ERRCODE = 'feature_not_supported', HINT = format('Run SET %s = %L first.', clash.key, clash.value);
+    END IF;
+END $$;
+
+-- The stream tables whose queries read this one, at any depth.
+CREATE OR REPLACE FUNCTION freshet_private.dependents(target int) RETURNS regclass[]
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE found (relation) AS (
+        SELECT unnest(ARRAY[relation, freshet_private.query_view(id)])::oid FROM freshet_private.stream_tables WHERE id = target
+        UNION
+        SELECT unnest(ARRAY[r.ev_class, s.relation::oid]) FROM found
+        JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = found.relation
+                        AND d.classid = 'pg_rewrite'::regclass
+        JOIN pg_rewrite r ON r.oid = d.objid
+        LEFT JOIN freshet_private.stream_tables s ON freshet_private.query_view(s.id) = r.ev_class)
+    SELECT ARRAY(SELECT s.relation FROM found JOIN freshet_private.stream_tables s ON s.relation = found.relation
+                 WHERE s.id <> target ORDER BY s.id DESC);
+END;
+
+-- Sets a stream table's options, and suspends or resumes it unless suspend is NULL.
+CREATE OR REPLACE FUNCTION freshet_internal.configure(target regclass, options jsonb, suspend boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    before CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, false);
+    stream CONSTANT freshet_private.stream_tables := freshet_private.with_options(before, options);
+BEGIN
+    PERFORM freshet_private.check_query(freshet_private.query_view(stream.id), freshet_private.owner_of(target),
+                                        stream.materialized_only);
+    PERFORM freshet_private.check_refresh_mode(stream.refresh_mode, stream.recompute_reason);
+    UPDATE freshet_private.stream_tables
+    SET schedule = stream.schedule, refresh_mode = stream.refresh_mode, materialized_only = stream.materialized_only,
+        suspended = coalesce(suspend, suspended)
+    WHERE id = stream.id;
+    IF stream.materialized_only <> before.materialized_only THEN
+        PERFORM freshet_private.announce(target);
+    END IF;
+END $$;
+
+-- Starts a stream table afresh under its present query, name and owner.
+CREATE OR REPLACE FUNCTION freshet_internal.reset(target regclass) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stream CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, true);
+BEGIN
+    PERFORM freshet_private.discard_build(stream.id), freshet_private.define_entries(stream.id);
+    UPDATE freshet_private.progress SET consecutive_errors = 0, last_error = NULL WHERE id = stream.id;
+    PERFORM freshet_private.announce(target);
+END $$;
+
+-- Defines the functions that read a stream table and act as its owner, for its current build.
+CREATE OR REPLACE FUNCTION freshet_private.define_entries(target int) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    stream CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
+BEGIN
+    IF freshet_private.owner_of(freshet_private.query_view(target)) <> freshet_private.owner_of(stream.relation) THEN
+        PERFORM freshet_private.hand_over(stream.relation, 'VIEW', 'freshet_internal', format('t%s_query', target));
+    END IF;
+    PERFORM freshet_private.define_pending(stream), freshet_private.define_runner(stream);
+END $$;
+
+-- Removes all that Freshet keeps for a stream table, but not the table.
+CREATE OR REPLACE FUNCTION freshet_private.forget(target int) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM freshet_private.drop_objects(format('^t%s_', target));
+    DELETE FROM freshet_private.history WHERE id = target;
+    DELETE FROM freshet_private.stream_tables WHERE id = target;
+END $$;
+
+-- Drops stream tables, and with cascade all that depends on them.
+CREATE OR REPLACE FUNCTION freshet_private.drop_tables(targets regclass[], cascade boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    stream    freshet_private.stream_tables;
+    dependent regclass;
+    doomed    regclass[] := targets;
+BEGIN
+    FOR stream IN SELECT * FROM freshet_private.stream_tables WHERE relation = ANY (targets) LOOP
+        FOREACH dependent IN ARRAY freshet_private.dependents(stream.id) LOOP
+            CONTINUE WHEN dependent = ANY (doomed);
+            IF NOT cascade THEN
+                RAISE 'cannot drop stream table % because stream table % depends on it', stream.relation, dependent
+                    USING ERRCODE = 'dependent_objects_still_exist', HINT = 'Use DROP ... CASCADE to drop the dependent objects too.';
+            END IF;
+            RAISE NOTICE 'drop cascades to stream table %', dependent;
+            doomed := doomed || dependent;
+        END LOOP;
+    END LOOP;
+    FOR stream IN SELECT * FROM freshet_private.stream_tables WHERE relation = ANY (doomed) ORDER BY id DESC LOOP
+        -- Readers lock the table before anything private; so must we.
+        EXECUTE format('LOCK %s', stream.relation);
+        PERFORM freshet_private.forget(stream.id);
+        EXECUTE format('DROP FUNCTION IF EXISTS freshet.pending(%s) %s', stream.relation,
+                       CASE WHEN cascade THEN 'CASCADE' END);
+    END LOOP;
+    EXECUTE format('DROP TABLE %s %s', array_to_string(doomed, ', '), CASE WHEN cascade THEN 'CASCADE' END);
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_internal.unregister(targets regclass[], cascade boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM freshet_private.lock_owned(target, true) FROM unnest(targets) target;
+    PERFORM freshet_private.drop_tables(targets, cascade);
+END $$;
+
+-- Clears away what plain DROP ... CASCADE left of stream tables, and the objects of past builds.
+CREATE OR REPLACE FUNCTION freshet_private.sweep() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stream freshet_private.stream_tables;
+BEGIN
+    FOR stream IN
+        SELECT * FROM freshet_private.stream_tables s
+        WHERE (freshet_private.query_view(id) IS NULL OR freshet_private.owner_of(relation) IS NULL)
+          AND pg_try_advisory_xact_lock(freshet_internal.lock_class('table'), id)
+    LOOP
+        IF freshet_private.owner_of(stream.relation) IS NULL THEN
+            PERFORM freshet_private.forget(stream.id);
+        ELSIF freshet_private.query_view(stream.id) IS NULL THEN
+            PERFORM freshet_private.drop_tables(ARRAY[stream.relation], true);
+        END IF;
+    END LOOP;
+    PERFORM freshet_private.drop_objects(format('^t%s_b%s_', s.id, old.build))
+    FROM (SELECT DISTINCT m[1]::int AS id, m[2]::int AS build
+          FROM pg_proc, regexp_match(proname, '^t(\d+)_b(\d+)_refresh$') m
+          WHERE proname LIKE 't%' AND pronamespace = 'freshet_private'::regnamespace) old
+    JOIN freshet_private.stream_tables s ON s.id = old.id AND s.build > old.build;
+END $$;

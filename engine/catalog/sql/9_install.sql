@@ -1,0 +1,22 @@
+-- Sets the rights that the service role's default privileges may have widened or narrowed.
+CREATE OR REPLACE FUNCTION freshet_private.finish_install(digest text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    command text;
+BEGIN
+    PERFORM freshet_private.close_relation(oid) FROM pg_class
+    WHERE relnamespace = 'freshet_private'::regnamespace AND relkind IN ('r', 'S');
+    FOR command IN
+        SELECT format('REVOKE %s ON SCHEMA %I FROM %s', privilege_type, nspname,
+                      CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM pg_namespace, aclexplode(nspacl)
+        WHERE nspname IN ('freshet', 'freshet_internal', 'freshet_private') AND grantee <> nspowner
+          AND (nspname = 'freshet_private' OR privilege_type = 'CREATE')
+        UNION ALL
+        SELECT format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', oid::regprocedure) FROM pg_proc
+        WHERE pronamespace IN ('freshet'::regnamespace, 'freshet_internal'::regnamespace) AND proname !~ '^t\d+_'
+    LOOP
+        EXECUTE command;
+    END LOOP;
+    UPDATE freshet_private.installation SET code_digest = digest;
+END $$;

@@ -1,0 +1,97 @@
+-- Format 1 of what Freshet stores. Functions and views are replaced freely; these tables are not.
+
+CREATE SCHEMA freshet;          -- what users call
+CREATE SCHEMA freshet_internal; -- what their calls reach; every entry checks its caller
+CREATE SCHEMA freshet_private;  -- what only the service role may name
+GRANT USAGE ON SCHEMA freshet, freshet_internal TO PUBLIC;
+
+CREATE TABLE freshet_private.installation (
+    single      boolean PRIMARY KEY DEFAULT true CHECK (single),
+    format      int NOT NULL,
+    code_digest text NOT NULL
+);
+INSERT INTO freshet_private.installation (format, code_digest) VALUES (1, '');
+
+CREATE TABLE freshet_private.leader (
+    single  boolean PRIMARY KEY DEFAULT true CHECK (single),
+    cluster text NOT NULL,
+    term    bigint NOT NULL
+);
+INSERT INTO freshet_private.leader (cluster, term) VALUES ('', 0);
+
+CREATE TABLE freshet_private.stream_tables (
+    id                int PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    relation          regclass NOT NULL,
+    definition        text NOT NULL,  -- as the user typed it
+    settings          jsonb NOT NULL, -- in force at creation
+    schedule          text NOT NULL DEFAULT '1s',
+    refresh_mode      text NOT NULL DEFAULT 'auto',
+    materialized_only boolean NOT NULL DEFAULT false,
+    suspended         boolean NOT NULL DEFAULT false,
+
+    -- A build is one compiled program with its state. Its number is part of its objects' names.
+    build             int NOT NULL DEFAULT 0,
+    fingerprint       text,           -- of the watched objects; NULL until the build exists
+    watched_relations oid[],
+    watched_columns   bigint[],       -- see column_key
+    watched_functions oid[],
+    watched_enums     oid[],
+    captured_tables   oid[],
+    fenced            boolean NOT NULL DEFAULT false, -- some source is captured from WAL
+    tracked           boolean NOT NULL DEFAULT false, -- the result changes only when a buffer or the time does
+    clocked           boolean NOT NULL DEFAULT false, -- the query reads the time
+    recompute_reason  text,
+    plan              jsonb
+);
+CREATE INDEX ON freshet_private.stream_tables (relation);
+
+-- Apart from stream_tables because every refresh writes it.
+CREATE TABLE freshet_private.progress (
+    id                 int PRIMARY KEY REFERENCES freshet_private.stream_tables ON DELETE CASCADE,
+    frontier           pg_snapshot, -- stored rows equal the query at this snapshot; NULL if at none
+    data_timestamp     timestamptz,
+    consecutive_errors int NOT NULL DEFAULT 0,
+    last_error         text,
+    last_sqlstate      text,
+    full_ms            float8,
+    ms_per_change      float8 NOT NULL DEFAULT 0.004
+) WITH (fillfactor = 30);
+
+CREATE TABLE freshet_private.history (
+    id            int NOT NULL,
+    started_at    timestamptz NOT NULL,
+    duration_ms   float8 NOT NULL,
+    action        text NOT NULL,
+    reason        text,
+    rows_inserted bigint,
+    rows_deleted  bigint,
+    error         text
+);
+CREATE INDEX ON freshet_private.history (id, started_at);
+ALTER TABLE freshet_private.history REPLICA IDENTITY FULL;
+
+-- One row for each physical table whose changes are captured into buffer_<id>.
+CREATE TABLE freshet_private.sources (
+    id                int PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    relation          regclass NOT NULL UNIQUE,
+    capture           text NOT NULL,
+    columns           smallint[] NOT NULL DEFAULT '{}',
+    seal              text,  -- capture_seal when capture was last known to be whole
+    original_identity text   -- the REPLICA IDENTITY clause to restore
+);
+
+CREATE TABLE freshet_private.consumers (
+    id     int REFERENCES freshet_private.stream_tables ON DELETE CASCADE,
+    source int REFERENCES freshet_private.sources ON DELETE CASCADE,
+    PRIMARY KEY (id, source)
+);
+
+-- Every transaction that committed before this position is in the buffers.
+CREATE TABLE freshet_private.capture_position (
+    single boolean PRIMARY KEY DEFAULT true CHECK (single),
+    lsn    pg_lsn
+) WITH (fillfactor = 10);
+INSERT INTO freshet_private.capture_position DEFAULT VALUES;
+
+-- The same fact for readers: a sequence ignores snapshots, and an unlogged one writes no WAL.
+CREATE UNLOGGED SEQUENCE freshet_private.captured MINVALUE 0;

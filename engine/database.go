@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"freshet/engine/catalog"
+)
+
+// linger is how long the directory outlives a database's last client. DROP DATABASE waits 5 s for our session.
+const linger = 2 * time.Second
+
+// database is this node's state for one database.
+type database struct {
+	name      string
+	installed atomic.Bool
+	worker    atomic.Pointer[worker]
+
+	mutex sync.Mutex
+	// directory runs while there are clients.
+	directory     *catalog.Directory
+	stopDirectory context.CancelFunc
+	clients       int
+	lastLeft      time.Time
+}
+
+// Handle is one client's hold on a database.
+type Handle struct {
+	*catalog.Directory
+	engine *Engine
+	db     *database
+}
+
+// Open returns a handle once the database's names are known.
+func (e *Engine) Open(ctx context.Context, name string) *Handle {
+	db := e.database(name)
+	db.mutex.Lock()
+	if db.clients++; db.directory == nil {
+		running, stop := context.WithCancel(context.WithoutCancel(ctx))
+		db.directory, db.stopDirectory = catalog.NewDirectory(), stop
+		go db.directory.Run(running, e.configFor(name).ConnConfig)
+	}
+	handle := &Handle{Directory: db.directory, engine: e, db: db}
+	db.mutex.Unlock()
+	select {
+	case <-handle.Ready():
+	case <-ctx.Done():
+	}
+	return handle
+}
+
+// Install makes sure that the database has Freshet's schema and is being maintained.
+func (h *Handle) Install(ctx context.Context) error { return h.engine.install(ctx, h.db) }
+
+// NoteRead says that a stream table is about to be read.
+func (h *Handle) NoteRead(table uint32) {
+	if w := h.db.worker.Load(); w != nil {
+		w.capture.ExpectReader()
+		w.scheduler.NoteRead(table)
+	}
+}
+
+// Close ends the hold.
+func (h *Handle) Close() {
+	db := h.db
+	db.mutex.Lock()
+	defer db.mutex.Unlock()
+	if db.clients--; db.clients > 0 {
+		return
+	}
+	db.lastLeft = time.Now()
+	time.AfterFunc(linger, func() {
+		db.mutex.Lock()
+		defer db.mutex.Unlock()
+		if db.clients == 0 && db.directory != nil && time.Since(db.lastLeft) >= linger {
+			db.stopDirectory()
+			db.directory = nil
+		}
+	})
+}

@@ -1,0 +1,111 @@
+package delta
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"freshet/rewrite/syntax"
+)
+
+// newResult declares the stream table as the program's last store.
+func (c *compiler) newResult(columns []string) {
+	var values []string
+	for i, name := range columns {
+		c.types[name] = c.query.Columns[i]
+		values = append(values, baseValue(c.types[name])+" AS "+name)
+	}
+	c.result = &store{table: c.query.Table, columns: columns, rows: fmt.Sprintf("(SELECT ctid, %s FROM %s)", list(values...), c.query.Table)}
+	c.result.hide, c.result.add = c.newArray("hide", "tid"), c.newArray("add", c.object("result"))
+}
+
+func (c *compiler) maintainResult(top *relation) {
+	c.describe("SELECT * FROM " + top.name)
+	if slices.EqualFunc(top.columns, c.query.Columns, func(name string, column Column) bool {
+		return c.types[name].Type == column.Type && c.types[name].Collate == column.Collate
+	}) {
+		top = c.hold(top)
+	} else {
+		var casts []output
+		for i, column := range c.query.Columns {
+			casts = append(casts, output{c.newName("c"), parseExpression(top.columns[i] + "::" + column.Type + column.Collate)})
+		}
+		top = c.hold(c.project(top, nil, casts))
+	}
+	c.newResult(top.columns)
+	c.result.name = top.name
+	c.absorb(top, c.result)
+}
+
+// recomputeResult makes a program that can only tell whether the stored rows still stand.
+func (c *compiler) recomputeResult(reason string) {
+	c.newResult(mapped(c.query.Columns, func(Column) string { return c.newName("c") }))
+	c.result.name = c.newName("query_")
+	c.views[c.result.name] = view{sql: fmt.Sprintf("SELECT %s FROM freshet_internal.t%d_query",
+		each(c.result.columns, func(name string) string { return baseValue(c.types[name]) + " AS " + name }), c.query.ID)}
+	changed := []string{fmt.Sprint(c.query.Clocked || c.query.Untracked != "")}
+	for i, source := range c.query.Relations {
+		if source.View == "" && c.query.Untracked == "" {
+			changed = append(changed, c.captured(&c.query.Relations[i], false).delta.filled())
+		}
+	}
+	c.emit(strings.Join(changed, " OR "), fmt.Sprintf("RAISE '%%', %s USING ERRCODE = 'FR003';", syntax.QuoteText("it has no incremental plan: "+reason)))
+	c.explain("query", "recomputed after every change: "+reason)
+}
+
+func (c *compiler) program(recomputeReason string) Program {
+	setup := slices.Clone(c.rowTypes)
+	for _, source := range c.sources {
+		setup = append(setup, fmt.Sprintf("CREATE TYPE %s AS (%s)", source.delta.element, list(c.declare(source.columns), "w bigint")))
+	}
+	for _, s := range c.stores {
+		setup = append(setup, fmt.Sprintf("CREATE TABLE %s (%s) WITH (vacuum_truncate = false)", s.table, c.declare(s.columns)))
+	}
+	setup = append(setup,
+		fmt.Sprintf("CREATE TYPE %s AS (%s)", c.result.add.element, c.declare(c.result.columns)),
+		fmt.Sprintf("CREATE TYPE %s AS (%s)", c.object("change"), list(
+			"snapshot pg_snapshot, changes bigint, hide tid[], add "+c.result.add.element+"[]",
+			each(c.stores, func(s *store) string { return fmt.Sprintf("%s tid[], %s %s[]", s.hide.name, s.add.name, s.table) }))),
+		c.changesFunction(), c.deltaFunction(), c.indexFunction())
+	if len(c.lines) == 0 {
+		c.explain("query", "each changed row is filtered and projected by itself")
+	}
+	return Program{Setup: setup, Refresh: c.refreshBody(), RecomputeReason: recomputeReason, Explanation: c.lines}
+}
+
+func block(variables, steps []string) string {
+	return fmt.Sprintf("\n#variable_conflict use_column\nDECLARE\n    %s\nBEGIN\n    %s\nEND\n", shift(joinText(variables, "\n")), shift(joinText(steps, "\n")))
+}
+
+// deltaFunction is stable, so all of it runs on the snapshot of the statement that calls it.
+func (c *compiler) deltaFunction() string {
+	variables := []string{"snapshot CONSTANT pg_snapshot := pg_current_snapshot();", "fetched record;", "changes bigint := 0;", "setting text;", "expected bigint;"}
+	steps := []string{fmt.Sprintf("fetched := %s(frontier, snapshot);", c.object("changes"))}
+	if len(c.sources) == 0 {
+		steps = nil
+	}
+	for _, source := range c.sources {
+		name := source.delta.name
+		variables = append(variables, name+" "+source.delta.element+"[];")
+		steps = append(steps, when("fetched."+source.delta.filled(),
+			fmt.Sprintf("%[1]s := fetched.%[1]s;\nchanges := changes + cardinality(%[1]s);", name), replanIfLarge(source.delta)))
+	}
+	results := each(append([]*store{c.result}, c.stores...), func(s *store) string { return s.hide.name + ", " + s.add.name })
+	steps = slices.Concat(steps, c.steps, []string{fmt.Sprintf("RETURN ROW(snapshot, changes, %s)::%s;", results, c.object("change"))})
+	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot) RETURNS %s\nLANGUAGE plpgsql STABLE AS %s",
+		c.object("delta"), c.object("change"), syntax.QuoteText(block(append(variables, c.variables...), steps)))
+}
+
+// indexFunction runs after the first load, since an index is built faster than it is filled.
+func (c *compiler) indexFunction() string {
+	steps := []string{fmt.Sprintf("CREATE INDEX IF NOT EXISTS freshet_%d_rows ON %s (%s);\nANALYZE %[2]s;", c.query.ID, c.query.Table,
+		c.hashOf(c.result.columns, func(name string) string { return baseValue(c.types[name]) }))}
+	for _, s := range c.stores {
+		for i, definition := range s.indexes {
+			steps = append(steps, fmt.Sprintf("CREATE INDEX IF NOT EXISTS %s_%d ON %s %s;", strings.TrimPrefix(s.table, "freshet_internal."), i+1, s.table, definition))
+		}
+		steps = append(steps, "ANALYZE "+s.table+";")
+	}
+	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS void\nLANGUAGE plpgsql SET client_min_messages = warning AS %s",
+		strings.Replace(c.object("index"), "internal", "private", 1), syntax.QuoteText(block(nil, steps)))
+}

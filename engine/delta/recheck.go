@@ -1,0 +1,111 @@
+package delta
+
+import (
+	"fmt"
+	"slices"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
+	"google.golang.org/protobuf/proto"
+
+	"freshet/rewrite/syntax"
+)
+
+// cause is one way in which a change can reach an outer row: a changed row of a subquery, tied to the outer
+// row by conditions, through present rows of the subqueries around it. If one of those has changed too,
+// its own cause applies.
+type cause struct {
+	through    []*relation
+	changed    *relation
+	conditions []*pg.Node
+}
+
+// affects returns the condition on an outer row.
+func (k cause) affects() string {
+	return fmt.Sprintf("EXISTS (SELECT FROM %s%s)", list(presentRows(k.through), k.changed.deltaRows("e")), where(conjunction(k.conditions)))
+}
+
+// causes finds the subqueries in a tree. Leaving a condition out only makes more rows count as affected.
+func (c *compiler) causes(tree proto.Message, outer *relation, around cause) []cause {
+	var found []cause
+	syntax.WalkChildren(tree, func(m proto.Message) bool {
+		query, ok := m.(*pg.SelectStmt)
+		if !ok {
+			return true
+		}
+		inside := around
+		if len(query.FromClause) > 0 && query.FromClause[0].GetRangeVar() != nil {
+			rows := c.rowsOf(c.subqueries[query.FromClause[0].GetRangeVar().Relname])
+			known := slices.Concat([]*relation{outer, rows}, around.through)
+			conditions, _ := split(conjunctsOf(query.WhereClause), func(conjunct *pg.Node) bool {
+				return subset(references(conjunct), columnsOf(known)) && isHarmless(conjunct, known)
+			})
+			own := cause{around.through, rows, slices.Concat(around.conditions, conditions)}
+			// Rows around a subquery matter only if it is tied to them.
+			if len(among(references(conditions...), columnsOf(around.through))) == 0 && len(conditions) > 0 {
+				own = cause{changed: rows, conditions: conditions}
+			}
+			found = append(found, own)
+			if !slices.Contains(own.through, rows) {
+				inside = cause{through: append(slices.Clone(own.through), rows), conditions: own.conditions}
+			}
+		}
+		found = append(found, c.causes(query, outer, inside)...)
+		return false
+	})
+	return found
+}
+
+// recheck does per-row work that reads other relations. It stores each input row with its outcome, and does
+// the work again for the rows that changed and the rows that a change in those relations can affect.
+func (c *compiler) recheck(input *relation, work *lateral) *relation {
+	var causes []cause
+	for _, expression := range work.expressions() {
+		causes = append(causes, c.causes(expression, input, cause{})...)
+	}
+	input = c.hold(c.searchable(input))
+	columns := slices.Concat(input.columns, work.columns, namesOf(work.outputs))
+	// A lateral item gives each input row several stored rows. Numbering them lets one copy of each be taken away.
+	var ordinal, numbering string
+	if work.query != nil {
+		ordinal = c.newName("c")
+		columns, numbering = append(columns, ordinal), `row_number() OVER (ORDER BY ROW(item.*)::text COLLATE "C") AS `+ordinal
+	}
+	outcomes := func(from, weight string) string {
+		return "SELECT " + list(list(input.columns...), list(work.columns...), targetList(work.outputs), ordinal, weight) +
+			"\nFROM " + from + work.joined(numbering) + where(conjunction(work.conjuncts))
+	}
+	c.describe(outcomes(input.name, ""))
+	s := c.newStore(columns, outcomes(input.name, ""))
+	c.indexByHash(s, input.columns)
+	present := c.present(s)
+
+	redo, gone := c.newArray("redo", c.rowType(input.columns)), c.newArray("gone", s.table)
+	hide := func(from string) string {
+		return c.into(fmt.Sprintf("SELECT %s || %s, %s || array_agg(s.ctid)\nFROM %s", gone.name, gone.gather(qualify("s.", columns)), s.hide.name, from), gone, s.hide)
+	}
+	var unaffected []string
+	for _, k := range causes {
+		searched := equatedColumns(k.conditions)
+		for _, rows := range slices.Concat([]*relation{input, &present, k.changed}, k.through) {
+			rows.indexAll(searched)
+		}
+		if affected := k.affects(); len(k.changed.changed) > 0 && !slices.Contains(unaffected, "NOT "+affected) {
+			filter := where(append([]string{affected}, unaffected...)...)
+			c.emit(k.changed.condition(), hide(s.table+" s"+filter), c.extend(redo, "SELECT *, 1 FROM "+input.name+filter))
+			unaffected = append(unaffected, "NOT "+affected)
+		}
+	}
+	copies := fmt.Sprintf("SELECT ctid, * FROM %s s WHERE %s LIMIT -d.w", s.table, c.identical("s.", "d.", input.columns))
+	if ordinal != "" {
+		copies = fmt.Sprintf("SELECT * FROM (SELECT ctid, *, row_number() OVER (PARTITION BY %s) AS copy FROM %s s WHERE %s) s WHERE copy <= -d.w",
+			ordinal, s.table, c.identical("s.", "d.", input.columns))
+	}
+	rest := c.newArray("rest", redo.element)
+	c.emit(input.condition(), c.collect(rest, "SELECT * FROM "+input.deltaRows("d")+where(unaffected...)),
+		when(rest.filled(),
+			byIndex(hide(fmt.Sprintf("(SELECT * FROM %s WHERE w < 0 OFFSET 0) d,\nLATERAL (%s) s", rest.rows(), copies))),
+			c.extend(redo, "SELECT * FROM "+rest.rows()+" WHERE w > 0")))
+	c.emit(redo.filled(), c.collect(s.add, fmt.Sprintf("SELECT %s FROM (%s) q, generate_series(1, w)", list(columns...),
+		indent(outcomes(redo.rows()+" d", "w")+"\nOFFSET 0"))))
+	return c.replaced(s, gone)
+}

@@ -1,0 +1,65 @@
+package delta
+
+import (
+	"fmt"
+	"strings"
+
+	"freshet/rewrite/syntax"
+)
+
+// refreshBody returns the function that applies a delta or recomputes, as the owner.
+func (c *compiler) refreshBody() string {
+	apply := []string{
+		fmt.Sprintf("SELECT * FROM %s(freshet_internal.fenced_frontier(%d)) INTO change;", c.object("delta"), c.query.ID),
+		"snapshot := change.snapshot;", "changes := change.changes;",
+		"inserted := coalesce(cardinality(change.add), 0);", "deleted := coalesce(cardinality(change.hide), 0);",
+		applyChange(c.result.table, "hide", "add"),
+	}
+	for _, s := range c.stores {
+		apply = append(apply, applyChange(s.table, s.hide.name, s.add.name))
+	}
+	const results = " INTO snapshot, inserted, deleted;"
+	return block([]string{"change " + c.object("change") + ";", "setting text;"}, []string{
+		fmt.Sprintf("setting := set_config('freshet.refreshing', %s::regclass::oid::text, true);", syntax.QuoteText(c.query.Table)),
+		"IF differential THEN\n    " + shift(strings.Join(apply, "\n")),
+		fmt.Sprintf("ELSIF NOT EXISTS (SELECT FROM %s) THEN", c.query.Table),
+		"    EXECUTE " + syntax.QuoteText(c.loadStatement(c.fill())) + results,
+		"ELSE",
+		"    EXECUTE " + syntax.QuoteText(c.loadStatement(c.reconcile())) + results,
+		"END IF;",
+		"setting := set_config('freshet.refreshing', '', true);",
+		// Deferred triggers would otherwise fire at commit, as the service role.
+		when("for_leader", "SET CONSTRAINTS ALL IMMEDIATE;"),
+	})
+}
+
+// applyChange deletes first: two rows that swap keys would otherwise break a user's unique index.
+func applyChange(table, hide, add string) string {
+	return when("change."+hide+" IS NOT NULL", byIndex(fmt.Sprintf("DELETE FROM %s WHERE ctid = ANY (ARRAY(SELECT unnest(%s)));", table, "change."+hide))) + "\n" +
+		when("change."+add+" IS NOT NULL", fmt.Sprintf("INSERT INTO %s SELECT * FROM unnest(change.%s);", table, add))
+}
+
+// loadStatement recomputes every state table and the stream table in one statement, and so on one snapshot.
+// writeResult defines inserted and deleted.
+func (c *compiler) loadStatement(writeResult string) string {
+	var writes []string
+	for _, s := range c.stores {
+		writes = append(writes, fmt.Sprintf("clear_%[1]s AS (DELETE FROM %[2]s),\nfill_%[1]s AS (INSERT INTO %[2]s SELECT * FROM %[1]s)", s.name, s.table))
+	}
+	return "\n" + c.complete("WITH "+strings.Join(append(writes, writeResult), ",\n")+
+		"\nSELECT pg_current_snapshot(), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)", loading)
+}
+
+func (c *compiler) fill() string {
+	return fmt.Sprintf("inserted AS (INSERT INTO %s SELECT * FROM %s RETURNING 1),\ndeleted AS (SELECT WHERE false)", c.result.table, c.result.name)
+}
+
+// reconcile writes only the rows that differ.
+func (c *compiler) reconcile() string {
+	columns := list(c.result.columns...)
+	both := fmt.Sprintf("(SELECT %[1]s, 1 AS w, NULL::tid AS place FROM %[2]s\n      UNION ALL SELECT %[1]s, -1, ctid FROM %[3]s s) d", columns, c.result.name, c.result.rows)
+	return fmt.Sprintf(`difference AS MATERIALIZED (%[1]s),
+deleted AS (DELETE FROM %[2]s WHERE ctid = ANY (ARRAY(SELECT unnest(places[1:-w]) FROM difference WHERE w < 0)) RETURNING 1),
+inserted AS (INSERT INTO %[2]s SELECT %[3]s FROM difference, generate_series(1, w) WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)`,
+		indent(c.netted(c.result.columns, both, "array_agg(place) FILTER (WHERE w < 0) AS places", "sum(w) <> 0")), c.result.table, columns)
+}

@@ -1,0 +1,100 @@
+package delta
+
+import (
+	"fmt"
+	"slices"
+)
+
+// store is a table that the program keeps: a state table, or the stream table itself.
+type store struct {
+	// name is the common table expression of its rows with the program's changes laid over them.
+	name, table string
+	columns     []string
+	// rows is a FROM item for its stored rows and their ctid, under the compiler's column names.
+	rows string
+	// hide and add are the program's changes to it.
+	hide, add array
+	indexes   []string
+}
+
+// newStore declares a state table that starts as the rows of a query.
+func (c *compiler) newStore(columns []string, load string) *store {
+	name := c.define("state", columns, load)
+	s := &store{name: name, table: c.object(name), columns: columns, rows: c.object(name)}
+	s.hide, s.add = c.newArray("hide", "tid"), c.newArray("add", s.table)
+	// As in a client's read, this shape keeps the table's indexes in use. The inner SELECT hides the
+	// array's size, so that NOT IN is always hashed.
+	c.views[name] = view{load: c.views[name].sql, sql: fmt.Sprintf(
+		"SELECT %[1]s\nFROM (SELECT %[2]s FROM %[3]s\n      UNION ALL (SELECT %[4]s FROM %[5]s OFFSET 0)) u\n"+
+			"WHERE ctid IS NULL OR ctid NOT IN (SELECT unnest((SELECT %[6]s)))",
+		list(columns...), list("ctid", list(columns...)), s.table, list("NULL::tid", list(columns...)), s.add.rows(), s.hide.name)}
+	c.stores = append(c.stores, s)
+	return s
+}
+
+func (s *store) addIndex(definition string) {
+	if !slices.Contains(s.indexes, definition) {
+		s.indexes = append(s.indexes, definition)
+	}
+}
+
+func (c *compiler) indexByHash(s *store, columns []string) {
+	s.addIndex("(" + c.hash("", columns) + ")")
+}
+
+// present returns the relation of a store's rows, as yet without a delta.
+func (c *compiler) present(s *store) relation {
+	return relation{name: s.name, columns: s.columns, store: s, index: func(column string) {
+		switch t := c.types[column]; {
+		case t.Short:
+			s.addIndex("(" + column + ")")
+		case t.Builtin == "text" && t.Exact: // unlike a B-tree it takes long values, and unlike a hash index many equal ones
+			s.addIndex("USING spgist (" + column + ")")
+		case t.Hashable:
+			s.addIndex("USING hash (" + column + ")")
+		}
+	}}
+}
+
+// replaced returns the relation of a store whose hidden rows are in gone.
+func (c *compiler) replaced(s *store, gone array) *relation {
+	rows := c.present(s)
+	rows.delta = fmt.Sprintf("SELECT *, -1::bigint AS w FROM %s\nUNION ALL SELECT *, 1 FROM %s", gone.rows(), s.add.rows())
+	rows.changed = []string{gone.filled(), s.add.filled()}
+	return &rows
+}
+
+// stored keeps a relation's rows in a state table.
+func (c *compiler) stored(input *relation) *relation {
+	if input.store != nil {
+		return input
+	}
+	input = c.hold(input)
+	s := c.newStore(input.columns, "SELECT * FROM "+input.name)
+	c.indexByHash(s, s.columns)
+	c.absorb(input, s)
+	rows := c.present(s)
+	rows.delta, rows.changed, rows.held = input.delta, input.changed, input.held
+	return &rows
+}
+
+// searchable returns the relation in a form whose present rows can be searched cheaply.
+func (c *compiler) searchable(input *relation) *relation {
+	if input.costly {
+		return c.stored(input)
+	}
+	return input
+}
+
+// absorb turns a held delta into the rows that a store must hide and add.
+func (c *compiler) absorb(input *relation, s *store) {
+	c.emit(input.condition(), byIndex(fmt.Sprintf(`SELECT (SELECT array_agg(found.ctid)
+        FROM unnest(%[1]s) d,
+             LATERAL (SELECT ctid FROM %[2]s s WHERE %[3]s LIMIT -d.w) found
+        WHERE d.w < 0),
+       (SELECT %[4]s FROM unnest(%[1]s) d, generate_series(1, d.w) WHERE d.w > 0),
+       (SELECT -sum(w) FROM unnest(%[1]s) WHERE w < 0)
+INTO %[5]s, %[6]s, expected;`, input.held, s.rows, c.identical("s.", "d.", s.columns), s.add.gather(list(s.columns...)), s.hide.name, s.add.name)),
+		when(fmt.Sprintf("cardinality(%s) IS DISTINCT FROM expected", s.hide.name),
+			"RAISE 'a row to be deleted is not among the stored rows' USING ERRCODE = 'data_corrupted';"))
+}

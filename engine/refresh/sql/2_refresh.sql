@@ -1,0 +1,192 @@
+-- The frontier, once the buffers hold all that the calling statement sees.
+CREATE OR REPLACE FUNCTION freshet_internal.fenced_frontier(target int) RETURNS pg_snapshot
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stream   CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
+    obstacle CONSTANT text := CASE WHEN freshet_private.is_built(stream) THEN freshet_private.await_changes(stream, '30s')
+                              ELSE 'the definition of a source changed' END;
+BEGIN
+    IF obstacle IS NOT NULL THEN
+        RAISE '%', obstacle USING ERRCODE = 'FR004';
+    END IF;
+    RETURN (SELECT frontier FROM freshet_private.progress WHERE id = target);
+END $$;
+
+-- A snapshot does not list its own transaction as running, but a frontier must: it may still write to a source.
+CREATE OR REPLACE FUNCTION freshet_private.as_frontier(snapshot pg_snapshot) RETURNS pg_snapshot
+LANGUAGE sql
+RETURN (SELECT format('%s:%s:%s', least(pg_snapshot_xmin(snapshot), min(running)), pg_snapshot_xmax(snapshot),
+                      string_agg(running::text, ',' ORDER BY running))::pg_snapshot
+        FROM (SELECT pg_snapshot_xip(snapshot) UNION SELECT pg_current_xact_id()) open (running)
+        WHERE running < pg_snapshot_xmax(snapshot));
+
+CREATE OR REPLACE FUNCTION freshet_private.elapsed_ms(since timestamptz) RETURNS float8
+LANGUAGE sql
+RETURN round(1000 * extract(epoch FROM clock_timestamp() - since), 3);
+
+-- Why the next refresh should recompute, or NULL.
+CREATE OR REPLACE FUNCTION freshet_private.reason_to_recompute(
+    stream freshet_private.stream_tables, progress freshet_private.progress) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    break_even CONSTANT bigint := greatest(1000, progress.full_ms / progress.ms_per_change);
+BEGIN
+    RETURN CASE
+        WHEN progress.frontier IS NULL THEN CASE WHEN progress.data_timestamp IS NULL THEN 'first load' ELSE 'rebuild' END
+        WHEN stream.refresh_mode = 'full' THEN 'refresh_mode is full'
+        WHEN stream.refresh_mode = 'differential' THEN NULL
+        WHEN NOT stream.tracked THEN stream.recompute_reason
+        WHEN freshet_private.count_pending(stream.id, progress.frontier, break_even) >= break_even
+            THEN format('recomputing is cheaper from %s pending changes on', break_even)
+    END;
+END $$;
+
+-- Brings a built stream table up to date. The caller holds its work lock. A reason forces a recompute.
+CREATE OR REPLACE FUNCTION freshet_private.refresh(stream freshet_private.stream_tables, reason text, for_leader boolean)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    before  CONSTANT freshet_private.progress := (SELECT p FROM freshet_private.progress p WHERE id = stream.id);
+    prefix  CONSTANT text := format('freshet_private.t%s_b%s_', stream.id, stream.build);
+    call    CONSTANT text := format('SELECT * FROM %srefresh($1, $2)', prefix);
+    started timestamptz := clock_timestamp();
+    done    record;
+    took    float8;
+BEGIN
+    reason := coalesce(reason, freshet_private.reason_to_recompute(stream, before));
+    IF reason IS NULL THEN
+        BEGIN
+            EXECUTE call INTO done USING true, for_leader;
+        EXCEPTION
+        WHEN SQLSTATE 'FR003' THEN
+            reason := SQLERRM;
+        WHEN SQLSTATE 'FR004' THEN
+            IF for_leader THEN
+                RAISE;
+            END IF;
+            reason := SQLERRM;
+        -- The delta may evaluate an expression on a row that the query's own plan skips.
+        WHEN data_exception OR cardinality_violation OR program_limit_exceeded OR data_corrupted THEN
+            IF stream.refresh_mode = 'differential' THEN
+                RAISE;
+            END IF;
+            reason := 'the delta failed: ' || SQLERRM;
+        END;
+    END IF;
+    IF reason IS NOT NULL THEN
+        started := clock_timestamp();
+        EXECUTE call INTO done USING false, for_leader;
+    END IF;
+    SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
+    IF before.frontier IS NULL THEN
+        EXECUTE format('SELECT %sindex()', prefix);
+    END IF;
+
+    took := freshet_private.elapsed_ms(started);
+    UPDATE freshet_private.progress
+    SET frontier = freshet_private.as_frontier(done.snapshot), data_timestamp = started, consecutive_errors = 0, last_error = NULL,
+        full_ms = CASE WHEN reason IS NULL THEN full_ms ELSE took END,
+        ms_per_change = CASE WHEN reason IS NULL AND done.changes >= 500 THEN (ms_per_change + took / done.changes) / 2
+                        ELSE ms_per_change END
+    WHERE id = stream.id;
+    INSERT INTO freshet_private.history
+    VALUES (stream.id, started, took,
+            CASE WHEN reason IS NULL THEN 'differential' WHEN before.data_timestamp IS NULL THEN 'initial' ELSE 'full' END,
+            coalesce(reason, done.changes || ' changed rows'), done.inserted, done.deleted, NULL);
+END $$;
+
+-- Stores the query's rows without a build. They belong to no frontier, so the leader loads the table again.
+CREATE OR REPLACE FUNCTION freshet_private.reload(target int) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    relation CONSTANT regclass := (SELECT relation FROM freshet_private.stream_tables WHERE id = target);
+    started  CONSTANT timestamptz := clock_timestamp();
+    counted  CONSTANT text := 'WITH changed AS (%s RETURNING 1) SELECT to_json(count(*)) FROM changed';
+    deleted  bigint;
+    inserted bigint;
+BEGIN
+    PERFORM set_config('freshet.refreshing', relation::oid::text, true);
+    deleted := freshet_private.run_as_owner(target, format(counted, format('DELETE FROM %s', relation)))::text;
+    inserted := freshet_private.run_as_owner(target, format(counted,
+        format('INSERT INTO %s TABLE %s', relation, freshet_private.query_view(target))))::text;
+    PERFORM set_config('freshet.refreshing', '', true);
+    UPDATE freshet_private.progress SET frontier = NULL, data_timestamp = started WHERE id = target;
+    INSERT INTO freshet_private.history
+    VALUES (target, started, freshet_private.elapsed_ms(started), 'full', 'changed in this transaction or not built yet',
+            inserted, deleted, NULL);
+END $$;
+
+-- REFRESH STREAM TABLE, in the caller's transaction.
+CREATE OR REPLACE FUNCTION freshet_internal.refresh_owned(target regclass, recompute boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stream CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, false);
+BEGIN
+    IF freshet_private.is_built(stream)
+       AND NOT (pg_current_xact_id_if_assigned() IS NOT NULL AND freshet_private.has_writer(stream.captured_tables, false)) THEN
+        PERFORM freshet_private.refresh(stream, CASE WHEN recompute THEN 'requested' END, false);
+    ELSE
+        PERFORM freshet_private.reload(stream.id);
+    END IF;
+END $$;
+
+-- The leader's visit to a stream table: refreshes it if at least so many changes are pending.
+-- Returns 'refreshed', 'idle', 'busy', or 'unbuilt' when it needs a new build first.
+CREATE OR REPLACE FUNCTION freshet_private.tend(target int, threshold bigint) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stream   freshet_private.stream_tables;
+    progress freshet_private.progress;
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(freshet_internal.lock_class('table'), target) THEN
+        RETURN 'busy';
+    END IF;
+    SELECT * INTO stream FROM freshet_private.stream_tables WHERE id = target;
+    SELECT * INTO progress FROM freshet_private.progress WHERE id = target;
+    IF stream.suspended IS NOT FALSE THEN
+        RETURN 'idle';
+    ELSIF NOT freshet_private.is_built(stream) THEN
+        RETURN 'unbuilt';
+    ELSIF progress.frontier IS NULL OR threshold IS NOT NULL AND (
+              progress.consecutive_errors > 0 OR threshold = 1 AND (stream.clocked OR NOT stream.tracked)
+              OR freshet_private.count_pending(target, progress.frontier, threshold) >= threshold) THEN
+        PERFORM freshet_private.refresh(stream, NULL, true);
+        RETURN 'refreshed';
+    END IF;
+    RETURN 'idle';
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_private.record_failure(target int, started timestamptz, code text, message text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A missing object or state that disagrees with the stored rows is cured by a new build.
+    IF code ~ '^(42(703|P01|883|704|804|846)|XX001)' THEN
+        PERFORM freshet_private.discard_build(target);
+    END IF;
+    UPDATE freshet_private.progress SET consecutive_errors = consecutive_errors + 1, last_error = message, last_sqlstate = code
+    WHERE id = target;
+    INSERT INTO freshet_private.history
+    SELECT id, started, freshet_private.elapsed_ms(started),
+           CASE WHEN data_timestamp IS NULL THEN 'initial' WHEN frontier IS NULL THEN 'full' ELSE 'differential' END,
+           NULL, NULL, NULL, message
+    FROM freshet_private.progress WHERE id = target;
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_private.trim_history(keep int) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM freshet_private.history h
+    USING (SELECT id, (SELECT started_at FROM freshet_private.history WHERE id = s.id ORDER BY started_at DESC OFFSET keep LIMIT 1)
+           FROM freshet_private.stream_tables s) oldest (id, started_at)
+    WHERE h.id = oldest.id AND h.started_at <= oldest.started_at;
+END;
+
+-- Frequent refreshes leave dead rows faster than autovacuum comes round.
+CREATE OR REPLACE FUNCTION freshet_private.bloated_tables() RETURNS SETOF text
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT freshet_internal.qualified(oid) FROM pg_class
+    WHERE relkind = 'r'
+      AND (relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname IN ('freshet_internal', 'freshet_private'))
+           OR oid IN (SELECT relation FROM freshet_private.stream_tables))
+      AND pg_stat_get_dead_tuples(oid) > 1000 + 0.2 * pg_stat_get_live_tuples(oid);
+END;

@@ -1,0 +1,128 @@
+// Package localpg runs a throwaway Postgres server from installed binaries, for freshet dev and for tests.
+package localpg
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// Server is a Postgres cluster in a temporary folder. It listens on loopback only and asks for a password.
+type Server struct {
+	Dir, Address, Password string
+
+	bin string
+	// account is set for root, as whom Postgres refuses to run.
+	account *syscall.Credential
+}
+
+// Start creates and starts a server with settings of the form name=value. An empty bin means the newest installed server.
+func Start(ctx context.Context, bin string, settings ...string) (*Server, error) {
+	s := &Server{bin: bin, Password: strings.ToLower(rand.Text())}
+	var err error
+	if bin == "" {
+		if s.bin, err = findBin(); err != nil {
+			return nil, err
+		}
+	}
+	if s.Address, err = FreeAddress(); err != nil {
+		return nil, err
+	}
+	if s.Dir, err = os.MkdirTemp("", "freshet-"); err != nil {
+		return nil, err
+	}
+	if err = s.create(ctx, settings); err == nil {
+		err = s.Control(ctx, "start")
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(s.Dir))
+	}
+	return s, nil
+}
+
+func findBin() (string, error) {
+	if initdb, err := exec.LookPath("initdb"); err == nil {
+		return filepath.Dir(initdb), nil
+	}
+	for _, pattern := range []string{"/usr/lib/postgresql/*/bin", "/opt/homebrew/opt/postgresql@*/bin", "/usr/local/opt/postgresql@*/bin"} {
+		if found, _ := filepath.Glob(pattern + "/initdb"); len(found) > 0 { // the patterns are well formed
+			return filepath.Dir(slices.Max(found)), nil
+		}
+	}
+	return "", errors.New("no PostgreSQL server is installed: install one, or name its folder with --pg-bin")
+}
+
+// FreeAddress returns a loopback address on which nothing listens.
+func FreeAddress() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), listener.Close()
+}
+
+func (s *Server) create(ctx context.Context, settings []string) error {
+	passwordFile := filepath.Join(s.Dir, "password")
+	if err := os.WriteFile(passwordFile, []byte(s.Password), 0o600); err != nil {
+		return err
+	}
+	if os.Geteuid() == 0 {
+		nobody, err := user.Lookup("nobody")
+		if err != nil {
+			return err
+		}
+		uid, uidErr := strconv.Atoi(nobody.Uid)
+		gid, gidErr := strconv.Atoi(nobody.Gid)
+		if err := errors.Join(uidErr, gidErr, os.Chown(s.Dir, uid, gid), os.Chown(passwordFile, uid, gid)); err != nil {
+			return err
+		}
+		s.account = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
+	}
+	err := s.Run(ctx, "initdb", "--username=postgres", "--auth=scram-sha-256", "--pwfile="+passwordFile, "--encoding=UTF8", "--no-locale", "--no-sync")
+	if err != nil {
+		return err
+	}
+	host, port, _ := net.SplitHostPort(s.Address) // from a listener
+	settings = append([]string{"listen_addresses='" + host + "'", "port=" + port, "unix_socket_directories=''"}, settings...)
+	// initdb has made the file, so it keeps its owner.
+	return os.WriteFile(filepath.Join(s.Dir, "data", "postgresql.auto.conf"), []byte(strings.Join(settings, "\n")+"\n"), 0o600)
+}
+
+// Run runs one of the server's programs on its data folder.
+func (s *Server) Run(ctx context.Context, program string, args ...string) error {
+	command := exec.CommandContext(ctx, filepath.Join(s.bin, program), append([]string{"-D", filepath.Join(s.Dir, "data")}, args...)...)
+	command.Dir, command.SysProcAttr = s.Dir, &syscall.SysProcAttr{Credential: s.account}
+	if output, err := command.CombinedOutput(); err != nil {
+		log, _ := os.ReadFile(s.LogFile()) // absent before the first start
+		return fmt.Errorf("%s: %w\n%s%s", program, err, output, log)
+	}
+	return nil
+}
+
+// LogFile returns the path of the server's log.
+func (s *Server) LogFile() string { return filepath.Join(s.Dir, "postgres.log") }
+
+// Control runs a pg_ctl command and waits for it.
+func (s *Server) Control(ctx context.Context, args ...string) error {
+	return s.Run(ctx, "pg_ctl", append([]string{"--wait", "--log=" + s.LogFile()}, args...)...)
+}
+
+// URL returns the superuser's connection string for the server, or for a proxy in front of it.
+func (s *Server) URL(address, database string) string {
+	return fmt.Sprintf("postgres://postgres:%s@%s/%s", s.Password, address, database)
+}
+
+// Remove stops the server and deletes its data.
+func (s *Server) Remove() error {
+	return errors.Join(s.Control(context.Background(), "stop", "--mode=immediate"), os.RemoveAll(s.Dir))
+}

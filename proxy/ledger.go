@@ -1,0 +1,103 @@
+package proxy
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"freshet/rewrite"
+)
+
+// request is a message that the server has yet to answer, and what to do with the answer.
+type request struct {
+	kind byte
+	// statement is set if the text was rewritten.
+	statement *rewrite.Statement
+	// refusal replaces the error that we provoked in order to fail the transaction as Postgres would.
+	refusal *pgconn.PgError
+	// offset is the number of characters before the statement in the client's text.
+	offset int32
+	// hidden marks our own messages, of whose answers the client sees only errors and notices.
+	hidden bool
+	// holdReady keeps ReadyForQuery back, and holdTag the command tag of a statement that started a load.
+	holdReady, holdTag bool
+	// collectLoads takes the cues to await a load, in place of the client.
+	collectLoads bool
+	// convertsBlock marks a client's BEGIN inside a block of ours.
+	convertsBlock bool
+	outcome       *outcome
+}
+
+// outcome lets the sender learn how a request ended. The other fields are safe to read after done is closed.
+type outcome struct {
+	done   chan struct{}
+	copyIn chan struct{}
+	failed atomic.Bool
+	rows   [][]string
+}
+
+func newOutcome() *outcome {
+	return &outcome{done: make(chan struct{}), copyIn: make(chan struct{}, 1)}
+}
+
+func (r *request) finish(failed bool) {
+	if r.outcome != nil {
+		if failed {
+			r.outcome.failed.Store(true)
+		}
+		close(r.outcome.done)
+	}
+}
+
+// endsWithReady reports whether the answer runs to a ReadyForQuery even after an error.
+func (r *request) endsWithReady() bool { return r.kind == 'Q' || r.kind == 'S' || r.kind == 'F' }
+
+// ledger matches the server's answers to requests.
+type ledger struct {
+	mutex sync.Mutex
+	queue []request
+	head  int
+	// skipping is set while the server ignores everything up to a Sync that has not been sent yet.
+	skipping bool
+}
+
+func (l *ledger) add(r request) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	if l.skipping && r.kind != 'S' {
+		r.finish(true)
+		return
+	}
+	l.skipping = false
+	if l.head > 0 && len(l.queue) == cap(l.queue) {
+		l.queue, l.head = l.queue[:copy(l.queue, l.queue[l.head:])], 0
+	}
+	l.queue = append(l.queue, r)
+}
+
+// take removes the oldest request. It returns the zero request if there is none.
+func (l *ledger) take() request {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.shift()
+}
+
+func (l *ledger) shift() (oldest request) {
+	if l.head < len(l.queue) {
+		oldest, l.queue[l.head] = l.queue[l.head], request{}
+		l.head++
+	}
+	return oldest
+}
+
+// skipToSync fails the requests that the server ignores after an error in the extended protocol.
+func (l *ledger) skipToSync() {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for l.head < len(l.queue) && l.queue[l.head].kind != 'S' {
+		skipped := l.shift()
+		skipped.finish(true)
+	}
+	l.skipping = l.head == len(l.queue)
+}

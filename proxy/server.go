@@ -1,0 +1,86 @@
+// Package proxy speaks the Postgres wire protocol to clients and relays it to the upstream server,
+// passing the statements that concern stream tables through package rewrite.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"freshet/rewrite"
+)
+
+// Names is an unchanging view of a database's stream table names. Views compare equal until one of them changes.
+type Names interface {
+	rewrite.Names
+	// Settled is false while a stream table may be changing its name or columns.
+	Settled() bool
+}
+
+// Database is what one session needs to know of, and tell about, the stream tables of its database.
+type Database interface {
+	Names() Names
+	// Install makes sure that the database has Freshet's schema and is being maintained.
+	Install(ctx context.Context) error
+	// ExpectChange says that a stream table is about to be defined, or a table to take a new name.
+	ExpectChange(newName string)
+	// NoteRead says that a stream table is about to be read.
+	NoteRead(table uint32)
+	Close()
+}
+
+// Server relays client connections.
+type Server struct {
+	// Upstream gives the hosts and TLS settings. Clients bring their own role and database.
+	Upstream *pgconn.Config
+	Open     func(ctx context.Context, database string) Database
+	Log      *slog.Logger
+}
+
+// acceptPause is how long to wait when the process is out of file descriptors.
+const acceptPause = 50 * time.Millisecond
+
+// Serve returns after ctx is done and every connection has ended.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	var sessions sync.WaitGroup
+	defer sessions.Wait()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			sessions.Go(func() { s.serveClient(ctx, conn) })
+		case errors.Is(err, net.ErrClosed):
+			return nil
+		default:
+			s.Log.Warn("cannot accept a connection", "error", err)
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+func (s *Server) serveClient(ctx context.Context, client net.Conn) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	context.AfterFunc(ctx, func() { _ = client.Close() })
+
+	err := s.login(ctx, client)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		message, _ := errorResponse(refusal, "FATAL").Encode(nil) // fails only for a huge message
+		_, _ = client.Write(message)                              // the client may be gone
+	} else if err != nil && !isDisconnect(err) {
+		s.Log.Warn("connection ended", "client", client.RemoteAddr(), "error", err)
+	}
+}
+
+func isDisconnect(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, net.ErrClosed) ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}

@@ -1,0 +1,171 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"freshet/realtime"
+	"freshet/rewrite"
+)
+
+// session is one client's connection. One goroutine reads requests and alone writes to the server;
+// another reads replies and alone writes to the client.
+type session struct {
+	client, server    net.Conn
+	requests, replies pipe
+	database          Database
+	ledger            ledger
+	serverGone        chan struct{}
+
+	// Written by the reply goroutine.
+	status                       atomic.Uint32
+	backslashEscapes, singleByte atomic.Bool
+	sawError                     atomic.Bool
+	loadsMutex                   sync.Mutex
+	loads                        []string
+
+	// Owned by the request goroutine.
+	prepared   map[string]*prepared
+	portals    map[string]*prepared
+	resolved   map[string]*realtime.Table
+	resolvedIn Names
+	// mayLoad is set when a statement since the last Sync may have started a load.
+	mayLoad bool
+}
+
+func newSession(client, server net.Conn) *session {
+	return &session{
+		client: client, server: server, requests: newPipe(client, server), replies: newPipe(server, client),
+		serverGone: make(chan struct{}),
+		prepared:   map[string]*prepared{}, portals: map[string]*prepared{}, resolved: map[string]*realtime.Table{},
+	}
+}
+
+func (s *session) dialect() rewrite.Dialect {
+	return rewrite.Dialect{BackslashEscapes: s.backslashEscapes.Load(), SingleByte: s.singleByte.Load()}
+}
+
+func (s *session) isIdle() bool { return s.status.Load() == 'I' }
+
+func (s *session) relay(ctx context.Context) error {
+	// The rest of the greeting answers no request. It holds the settings needed to read the first one.
+	greeting := newOutcome()
+	s.ledger.add(request{kind: 'S', outcome: greeting})
+	return s.bothWays(s.relayReplies, func() error {
+		if err := s.await(greeting); err != nil {
+			return err
+		}
+		return s.relayRequests(ctx)
+	})
+}
+
+// relayBytes serves replication connections, whose commands are not SQL.
+func (s *session) relayBytes() error {
+	copyAll := func(p pipe) func() error {
+		return func() error {
+			_, err := io.Copy(struct{ io.Writer }{p.out}, p.in) // without ReadFrom, which would bypass the flush
+			return err
+		}
+	}
+	return s.bothWays(copyAll(s.replies), copyAll(s.requests))
+}
+
+func (s *session) bothWays(replies, requests func() error) error {
+	var replyErr error
+	go func() {
+		defer close(s.serverGone)
+		replyErr = replies()
+		_ = s.client.Close()
+	}()
+	requestErr := requests()
+	_ = s.server.Close()
+	<-s.serverGone
+	if isDisconnect(requestErr) {
+		return replyErr
+	}
+	return requestErr
+}
+
+func (s *session) relayRequests(ctx context.Context) error {
+	for {
+		kind, length, err := s.requests.header()
+		if err != nil {
+			return err
+		}
+		switch kind {
+		case 'Q':
+			err = s.query(ctx, length)
+		case 'P':
+			err = s.parse(ctx, length)
+		case 'B':
+			err = s.bind(ctx, length)
+		case 'E':
+			err = s.execute(length)
+		case 'C':
+			err = s.close(length)
+		case 'S':
+			err = s.sync(length)
+		case 'D', 'F':
+			s.ledger.add(request{kind: kind})
+			err = s.requests.forward(kind, length)
+		case 'X':
+			// The server first answers what was sent before, and then hangs up.
+			err = errors.Join(s.requests.forward(kind, length), s.requests.out.Flush())
+			<-s.serverGone
+			return err
+		default:
+			err = s.requests.forward(kind, length)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// await returns when a request has been answered, relaying the client's data if it starts a COPY.
+func (s *session) await(o *outcome) error {
+	if err := s.requests.out.Flush(); err != nil {
+		return err
+	}
+	select {
+	case <-o.done:
+		return nil
+	case <-s.serverGone:
+		return io.EOF
+	case <-o.copyIn:
+		if err := s.relayCopy(o); err != nil {
+			return err
+		}
+		return s.await(o)
+	}
+}
+
+// relayCopy forwards the data of COPY FROM. Whether the server answers a Sync sent meanwhile depends on
+// when the COPY fails, so we drop it as a running COPY would.
+func (s *session) relayCopy(o *outcome) error {
+	for first := true; ; first = false {
+		next, err := s.requests.in.Peek(1)
+		if err != nil {
+			return err
+		}
+		if o.failed.Load() && (!first || next[0] != 'S') {
+			return nil
+		}
+		kind, length, err := s.requests.header()
+		if err != nil {
+			return err
+		}
+		if kind == 'S' {
+			_, err = s.requests.body(length)
+		} else {
+			err = s.requests.forward(kind, length)
+		}
+		if err != nil || kind != 'd' && kind != 'S' && kind != 'H' {
+			return err
+		}
+	}
+}

@@ -9,6 +9,7 @@ package delta
 import (
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -76,15 +77,15 @@ type Line struct {
 	Maintenance string `json:"maintenance"`
 }
 
-// Compile returns the program for a query. It fails only if the planner does.
+// Compile returns the program for a query. A query without an incremental plan is no error.
 func Compile(query Query, planner Planner) (program Program, err error) {
 	defer func() {
-		if cause := recover(); cause != nil {
-			failure, ok := cause.(plannerFailure)
-			if !ok {
-				panic(cause)
-			}
-			err = failure.error
+		switch cause := recover().(type) {
+		case nil:
+		case plannerFailure:
+			err = cause.error
+		default: // one user's query must not end the process that relays everyone's
+			err = fmt.Errorf("internal error in the delta compiler: %v\n%s", cause, debug.Stack())
 		}
 	}()
 	c := &compiler{

@@ -36,7 +36,10 @@ type sharedBlock struct {
 func (c *compiler) compileBlock(query *pg.SelectStmt, wanted []string) *relation {
 	text := selectSQL(query)
 	for _, block := range c.shared {
-		if outputs := rename(block.positions, wanted); block.text == text && len(present(mapped(expressionsOf(outputs), columnName))) == len(outputs) {
+		if block.text != text {
+			continue
+		}
+		if outputs := rename(block.positions, wanted); !slices.Contains(mapped(expressionsOf(outputs), columnName), "") {
 			return c.project(block.rows, nil, outputs)
 		}
 	}

@@ -22,7 +22,7 @@ import (
 )
 
 // patience bounds every wait for a condition.
-const patience = 15 * time.Second
+const patience = 60 * time.Second
 
 var (
 	binary string

@@ -140,6 +140,7 @@ func (s *session) await(o *outcome) error {
 		if err := s.relayCopy(o); err != nil {
 			return err
 		}
+		s.requests.send('H')
 		return s.await(o)
 	}
 }

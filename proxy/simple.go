@@ -50,7 +50,13 @@ func (s *session) sendQuery(sql []byte, r request) error {
 	return s.await(r.outcome)
 }
 
-func firstToken(sql []byte) syntax.Token { return syntax.Scanner{SQL: sql}.Peek() }
+func firstToken(sql []byte) syntax.Token {
+	for scanner := (syntax.Scanner{SQL: sql}); ; {
+		if token := scanner.Next(); !token.Is(";") {
+			return token
+		}
+	}
+}
 
 // runScript runs the statements of a Query one at a time, since each can change what the names in the next
 // mean. A transaction block of ours stands in for the implicit one that Postgres would put around them.

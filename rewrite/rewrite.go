@@ -19,8 +19,11 @@ type Dialect struct {
 	SingleByte bool
 }
 
+// scan returns a scanner at the first statement that is not empty.
 func (d Dialect) scan(sql []byte) *syntax.Scanner {
-	return &syntax.Scanner{SQL: sql, BackslashEscapes: d.BackslashEscapes}
+	scanner := &syntax.Scanner{SQL: sql, BackslashEscapes: d.BackslashEscapes}
+	skipWords(scanner, ";")
+	return scanner
 }
 
 // Position returns the position that Postgres would report for a byte offset.

@@ -16,10 +16,11 @@ func (c *compiler) join(inputs []*relation, conjuncts []*pg.Node, needed []strin
 	if len(inputs) == 1 {
 		return c.evaluate(inputs[0], conjuncts, passThrough(among(inputs[0].columns, needed)))
 	}
-	j := &joiner{compiler: c, estimates: map[string]float64{}}
+	j := &joiner{compiler: c, columns: columnsOf(inputs), estimates: map[string]float64{}}
 	for _, input := range inputs {
-		j.inputs = append(j.inputs, c.hold(c.searchable(input)))
-		j.columns = append(j.columns, input.columns...)
+		var own []*pg.Node
+		own, conjuncts = split(conjuncts, func(conjunct *pg.Node) bool { return subset(among(references(conjunct), j.columns), input.columns) })
+		j.inputs = append(j.inputs, c.hold(c.searchable(c.evaluate(input, own, passThrough(input.columns)))))
 	}
 	// Terms pair row versions that never existed together. A condition that could fail on such a pair waits
 	// until they have cancelled, unless the join needs it to link its inputs.

@@ -43,8 +43,10 @@ type Capture struct {
 	setup   sync.Mutex
 	layouts atomic.Pointer[layouts]
 	// state is nil while the stream starts, and then its error or a nil error.
-	state                     atomic.Pointer[error]
-	layoutsChanged, readerDue chan struct{}
+	state          atomic.Pointer[error]
+	layoutsChanged chan struct{}
+	// Word of a reader goes to the flusher and to the stream.
+	flushDue, streamDue chan struct{}
 }
 
 // New checks that the server allows a mode, and adopts it.
@@ -58,7 +60,10 @@ func New(ctx context.Context, leader *catalog.Leader, mode Mode, log *slog.Logge
 	} else if !walAvailable {
 		mode = Trigger
 	}
-	c := &Capture{leader: leader, mode: mode, log: log, layoutsChanged: make(chan struct{}, 1), readerDue: make(chan struct{}, 1)}
+	c := &Capture{
+		leader: leader, mode: mode, log: log,
+		layoutsChanged: make(chan struct{}, 1), flushDue: make(chan struct{}, 1), streamDue: make(chan struct{}, 1),
+	}
 	return c, leader.Call(ctx, nil, "SELECT freshet_private.adopt_mode($1)", mode)
 }
 
@@ -71,7 +76,10 @@ func (c *Capture) Run(ctx context.Context) error {
 }
 
 // ExpectReader says that a read is about to wait at the fence.
-func (c *Capture) ExpectReader() { signal(c.readerDue) }
+func (c *Capture) ExpectReader() {
+	signal(c.flushDue)
+	signal(c.streamDue)
+}
 
 func signal(wake chan<- struct{}) {
 	select {

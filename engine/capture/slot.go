@@ -168,7 +168,7 @@ func (c *Capture) flushForReaders(ctx context.Context) error {
 		if pause < time.Millisecond {
 			// Timers are too coarse here, and the round trip is pause enough.
 			select {
-			case <-c.readerDue:
+			case <-c.flushDue:
 				pause = eagerFlushPoll
 			default:
 			}
@@ -176,7 +176,7 @@ func (c *Capture) flushForReaders(ctx context.Context) error {
 			select {
 			case <-ctx.Done():
 				return ctx.Err()
-			case <-c.readerDue:
+			case <-c.flushDue:
 				pause = eagerFlushPoll
 			case <-time.After(pause):
 			}

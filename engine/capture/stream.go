@@ -18,6 +18,10 @@ const (
 	// lazyDelay is how long changes wait for company when no reader waits for them.
 	lazyDelay      = 50 * time.Millisecond
 	statusInterval = time.Second
+	// Waking for each commit costs more than decoding it, so the stream naps between bursts, except for
+	// alertSpell after word of a reader.
+	nap        = 3 * time.Millisecond
+	alertSpell = 2 * time.Millisecond
 	// maxBatchBytes bounds the rows held in memory.
 	maxBatchBytes = 4 << 20
 	// storeEveryBytes is how far other databases' WAL may run before we store a position to let the slot follow.
@@ -40,9 +44,9 @@ type stream struct {
 	toConfirm, durableAt pglogrepl.LSN
 	// awaited is set while a reader waits. followUp is set from then until the next keepalive, whose position
 	// spares later readers a round of their own.
-	awaited, followUp bool
-	writeAt, reportAt time.Time
-	deadline          time.Time
+	awaited, followUp             bool
+	writeAt, reportAt, alertUntil time.Time
+	deadline                      time.Time
 }
 
 func (c *Capture) stream(ctx context.Context, markersUntil *pglogrepl.LSN) error {
@@ -109,6 +113,13 @@ func (s *stream) run(ctx context.Context) error {
 		}
 		if err != nil {
 			return err
+		}
+		if drained && !s.decoder.inTransaction && s.batch.hasRows() && now.After(s.alertUntil) {
+			select {
+			case <-s.capture.streamDue:
+				s.alertUntil = time.Now().Add(alertSpell)
+			case <-time.After(nap):
+			}
 		}
 	}
 }

@@ -95,8 +95,10 @@ func (c *compiler) folded(input *relation, keys []string, calls []foldedCall) *r
 	c.emit(input.condition(), g.steps(input, s, gone)...)
 
 	columns := slices.Concat(keys, mapped(calls, func(call foldedCall) string { return call.name }))
+	state := c.present(s)
 	return &relation{
-		name: c.define("grouped", columns, g.combine(s.name, "")), columns: columns, costly: true, index: noIndex,
+		name: c.define("grouped", columns, g.combine(s.name, "")), columns: columns, costly: !g.single(), ready: g.single() && len(calls) > 0,
+		index:   func(column string) { state.indexAll([]string{column}) },
 		delta:   g.combine(gone.rows()+" s", "-1::bigint AS w") + "\nUNION ALL " + g.combine(s.add.rows()+" s", "1"),
 		changed: []string{gone.filled(), s.add.filled()},
 	}
@@ -132,9 +134,12 @@ func (g *grouping) partials(from string) string {
 	return query
 }
 
+// single reports whether each group has one state row.
+func (g *grouping) single() bool { return len(g.variants) == 0 && len(g.keys) > 0 }
+
 // combine returns the result rows for some whole groups of state rows.
 func (g *grouping) combine(from, weight string) string {
-	single := len(g.variants) == 0 && len(g.keys) > 0
+	single := g.single()
 	gather := func(function, value string, ordered bool) string {
 		if single {
 			return value

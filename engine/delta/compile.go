@@ -90,7 +90,7 @@ func Compile(query Query, planner Planner) (program Program, err error) {
 	}()
 	c := &compiler{
 		query: query, planner: planner, types: map[string]Column{}, depth: map[string]int{}, subqueries: map[string]*subquery{},
-		clocks:  map[string]*pg.Node{},
+		clocks: map[string]*pg.Node{}, isArray: map[string]bool{},
 		emitted: emitted{views: map[string]view{}, built: map[string]*relation{}},
 	}
 	reason := query.Untracked
@@ -113,6 +113,7 @@ type compiler struct {
 	depth      map[string]int
 	subqueries map[string]*subquery
 	clocks     map[string]*pg.Node
+	isArray    map[string]bool
 	sources    []*capturedSource
 	result     *store
 	emitted

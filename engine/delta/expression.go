@@ -230,7 +230,7 @@ func windowOf(node *pg.Node) *pg.WindowDef {
 func isWindowCall(node *pg.Node) bool { return windowOf(node) != nil }
 
 func (c *compiler) isAggregate(node *pg.Node) bool {
-	return !isWindowCall(node) && (jsonAggregate(node) != nil || slices.Contains(c.query.Aggregates, functionName(node.GetFuncCall())))
+	return !isWindowCall(node) && (jsonAggregate(node) != nil || canFold(node) || slices.Contains(c.query.Aggregates, functionName(node.GetFuncCall())))
 }
 
 func (c *compiler) isSetReturning(node *pg.Node) bool {

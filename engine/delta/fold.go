@@ -2,6 +2,7 @@ package delta
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -129,26 +130,38 @@ func (f *folder) fold(function, x string) func(gatherer) string {
 	return f.foldSum(function == "avg", x)
 }
 
+// numericScale matches the types whose sums stay far below the largest precision.
+var numericScale = regexp.MustCompile(`^numeric\(\d\d?,(\d+)\)$`)
+
 func (f *folder) foldSum(average bool, x string) func(gatherer) string {
-	t, counted := f.types[x], f.valueCount(x)
+	t, counted, resultType := f.types[x], f.valueCount(x), ""
 	var total func(gatherer) string
-	exact := func(weighted, cast string) {
-		sum := f.part("sum("+x+")", "sum("+weighted+" * w)", "sum")
+	signed := "sum(" + x + " * w)"
+	if t.Builtin == "numeric" || t.Builtin == "int8" {
+		// Multiplying numerics is slow, and nearly every weight is 1 or -1.
+		signed = fmt.Sprintf("sum(CASE w WHEN 1 THEN %[1]s WHEN -1 THEN -%[1]s ELSE %[1]s * w END)", x+"::numeric")
+	}
+	exact := func(cast string) {
+		sum := f.part("sum("+x+")", signed, "sum")
 		total = func(gather gatherer) string { return gather("sum", sum, false) + cast }
 	}
 	switch {
 	case t.Builtin == "int2" || t.Builtin == "int4":
-		if exact(x, "::bigint"); average {
-			exact(x, "::numeric")
+		if exact("::bigint"); average {
+			exact("::numeric")
 		}
 	case t.Builtin == "int8":
-		exact(x+"::numeric", "")
+		exact("")
 	case t.Builtin == "numeric" && t.Exact:
-		exact(x, "")
-		f.alarm("bool_or(w < 0 AND "+x+" = 'NaN')", "bool_or", "%s")
+		exact("")
+		// The sum has the argument's scale. Saying so spares whatever is built on it a variant.
+		if scale := numericScale.FindStringSubmatch(t.Type); scale != nil {
+			resultType = "::numeric(1000," + scale[1] + ")"
+		}
+		f.alarm(signed+" = 'NaN'", "bool_or", "%s")
 	case t.Builtin == "numeric":
 		// The variant is the scale, or the value itself if that is NaN or infinite.
-		kind, sum := f.variant(fmt.Sprintf("coalesce(scale(%[1]s)::float8, %[1]s::float8)", x)), f.part("sum("+x+")", "sum("+x+" * w)", "sum")
+		kind, sum := f.variant(fmt.Sprintf("coalesce(scale(%[1]s)::float8, %[1]s::float8)", x)), f.part("sum("+x+")", signed, "sum")
 		total = func(gather gatherer) string {
 			return gather("sum", fmt.Sprintf("CASE WHEN %[1]s BETWEEN 0 AND 1e9 THEN %[2]s ELSE %[1]s::numeric END", kind, sum), false)
 		}
@@ -166,6 +179,6 @@ func (f *folder) foldSum(average bool, x string) func(gatherer) string {
 		if average {
 			return fmt.Sprintf("%s / nullif(%s, 0)", total(gather), count)
 		}
-		return fmt.Sprintf("CASE WHEN %s > 0 THEN %s END", count, total(gather))
+		return fmt.Sprintf("CASE WHEN %s > 0 THEN %s END%s", count, total(gather), resultType)
 	}
 }

@@ -17,6 +17,8 @@ type group struct {
 	conjuncts []*pg.Node
 	// inline holds the FROM items of a correlated subquery that use outer columns.
 	inline []*pg.Node
+	// early is set if the query above may be aggregated before the join.
+	early *preaggregation
 }
 
 // input is one item of a group.
@@ -219,6 +221,10 @@ func (c *compiler) buildGroup(g *group, needed []string) *relation {
 		own, conjuncts = split(conjuncts, func(conjunct *pg.Node) bool { return subset(among(offered, references(conjunct)), in.offers()) })
 		kept := among(in.offers(), union(inUse, references(joining...)))
 		inputs = append(inputs, c.evaluate(in.build(union(kept, references(own...))), own, passThrough(kept)))
+	}
+	if g.early != nil {
+		partials := g.early.reduce(inputs, references(slices.Concat(joining, late)...))
+		inUse, needed = union(inUse, partials), among(columnsOf(inputs), union(needed, partials))
 	}
 	return c.evaluate(c.join(inputs, joining, inUse), late, passThrough(needed))
 }

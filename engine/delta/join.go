@@ -20,7 +20,10 @@ func (c *compiler) join(inputs []*relation, conjuncts []*pg.Node, needed []strin
 	for _, input := range inputs {
 		var own []*pg.Node
 		own, conjuncts = split(conjuncts, func(conjunct *pg.Node) bool { return subset(among(references(conjunct), j.columns), input.columns) })
-		j.inputs = append(j.inputs, c.hold(c.searchable(c.evaluate(input, own, passThrough(input.columns)))))
+		if input = c.searchable(c.evaluate(input, own, passThrough(input.columns))); !input.ready {
+			input = c.hold(input)
+		}
+		j.inputs = append(j.inputs, input)
 	}
 	// Terms pair row versions that never existed together. A condition that could fail on such a pair waits
 	// until they have cancelled, unless the join needs it to link its inputs.

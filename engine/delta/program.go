@@ -22,7 +22,8 @@ func (c *compiler) newResult(columns []string) {
 func (c *compiler) maintainResult(top *relation) {
 	c.describe("SELECT * FROM " + top.name)
 	if slices.EqualFunc(top.columns, c.query.Columns, func(name string, column Column) bool {
-		return c.types[name].Type == column.Type && c.types[name].Collate == column.Collate
+		unbounded := column.Type == "numeric" && c.types[name].Builtin == "numeric"
+		return (c.types[name].Type == column.Type || unbounded) && c.types[name].Collate == column.Collate
 	}) {
 		top = c.hold(top)
 	} else {
@@ -88,10 +89,10 @@ func (c *compiler) deltaFunction() string {
 		name := source.delta.name
 		variables = append(variables, name+" "+source.delta.element+"[];")
 		steps = append(steps, when("fetched."+source.delta.filled(),
-			fmt.Sprintf("%[1]s := fetched.%[1]s;\nchanges := changes + cardinality(%[1]s);", name), replanIfLarge(source.delta)))
+			fmt.Sprintf("%[1]s := fetched.%[1]s;\nchanges := changes + cardinality(%[1]s);", name)))
 	}
 	results := each(append([]*store{c.result}, c.stores...), func(s *store) string { return s.hide.name + ", " + s.add.name })
-	steps = slices.Concat(steps, c.steps, []string{fmt.Sprintf("RETURN ROW(snapshot, changes, %s)::%s;", results, c.object("change"))})
+	steps = slices.Concat(steps, c.steps, []string{"setting := freshet_internal.plan_afresh(false);", fmt.Sprintf("RETURN ROW(snapshot, changes, %s)::%s;", results, c.object("change"))})
 	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot) RETURNS %s\nLANGUAGE plpgsql STABLE AS %s",
 		c.object("delta"), c.object("change"), syntax.QuoteText(block(append(variables, c.variables...), steps)))
 }

@@ -20,6 +20,8 @@ type relation struct {
 	changed []string
 	// held is the array variable that holds the delta netted, if there is one.
 	held string
+	// ready is set if the delta is read straight from variables and has little to cancel.
+	ready bool
 	// unsound is set if the delta may hold pairs of rows that cancel and never existed.
 	// Expressions that can fail must not see those.
 	unsound bool
@@ -200,6 +202,7 @@ func (c *compiler) project(input *relation, conjuncts []*pg.Node, outputs []outp
 		name: c.define("project", columns, "SELECT "+targets+"\nFROM "+input.name+filter), columns: columns,
 		delta:   "SELECT " + list(targets, "w") + "\nFROM " + input.deltaRows("d") + filter,
 		changed: input.changed, unsound: input.unsound, costly: input.costly,
+		ready: input.ready && filter == "" && len(columns) >= len(input.columns),
 		index: func(column string) { input.indexAll([]string{origin[column]}) },
 	}
 }

@@ -140,10 +140,11 @@ func (c *compiler) plainSelect(query *pg.SelectStmt, wanted []string) *relation 
 	having := c.resolveCondition(query.HavingClause, s)
 	groupBy := mapped(query.GroupClause, func(item *pg.Node) *pg.Node { return c.resolve(item, s) })
 
+	g.early = c.newPreaggregation(slices.Concat(above, having, groupBy))
 	rows := c.buildGroup(g, references(slices.Concat(above, having, groupBy)...))
 	if c.isGrouped(query) {
 		var lifted []*pg.Node
-		rows, lifted = c.group(rows, groupBy, query.GroupDistinct, slices.Concat(above, having))
+		rows, lifted = c.group(rows, groupBy, query.GroupDistinct, g.early.over(slices.Concat(above, having)))
 		above, having = lifted[:len(above)], lifted[len(above):]
 		rows = c.evaluate(rows, having, passThrough(among(rows.columns, references(above...))))
 	}

@@ -40,7 +40,7 @@ func (c *compiler) captured(source *Source, only bool) *capturedSource {
 		captured.columns, c.types[name] = append(captured.columns, name), column
 	}
 	captured.delta = array{c.newName("changes"), c.object(c.newName("row"))}
-	c.sources = append(c.sources, captured)
+	c.sources, c.isArray[captured.delta.name] = append(c.sources, captured), true
 	return captured
 }
 
@@ -78,6 +78,7 @@ func (c *compiler) scan(source *Source, only bool, wanted []string) *relation {
 	return &relation{
 		name: c.define("source", columns, "SELECT "+list(present...)+" FROM "+from), columns: columns,
 		delta: "SELECT " + list(list(changed...), "w") + " FROM " + captured.delta.rows(), changed: []string{captured.delta.filled()},
+		ready: len(columns) == len(source.Used),
 		index: func(column string) {
 			if name := c.types[column].Name; source.Rows >= adviceRows && !slices.Contains(source.Indexed, name) {
 				c.explain("missing index", fmt.Sprintf("CREATE INDEX ON %s (%s);", source.Qualified, syntax.QuoteName(name)))

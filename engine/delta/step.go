@@ -1,15 +1,20 @@
 package delta
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"freshet/rewrite/syntax"
 )
 
-// largeDelta is the number of rows from which statements are planned afresh. Cached plans expect a
-// few rows and reach for indexes; a large delta may want hash joins.
-const largeDelta = 500
+// A statement is planned afresh when its arrays hold more rows than these. A cached plan expects a few
+// rows and reaches for indexes, where many may want a hash join. Without a table to search, it matters less.
+const (
+	largeForSearch = 1000
+	largeForSums   = 10_000
+)
 
 // indent sets multi-line SQL off inside parentheses. Line breaks inside literals and names stay as they are.
 func indent(text string) string {
@@ -42,6 +47,7 @@ type array struct{ name, element string }
 
 func (c *compiler) newArray(prefix, element string) array {
 	a := array{c.newName(prefix), element}
+	c.isArray[a.name] = true
 	c.variables = append(c.variables, a.name+" "+element+"[];")
 	return a
 }
@@ -70,16 +76,25 @@ func (c *compiler) extend(into array, query string) string {
 
 // into returns the step that runs a query of one row and keeps its arrays.
 func (c *compiler) into(query string, arrays ...array) string {
-	return fmt.Sprintf("%s\nINTO %s;\n%s", c.complete(query, maintaining), each(arrays, func(a array) string { return a.name }), replanIfLarge(arrays[0]))
+	statement, large := c.complete(query, maintaining), largeForSearch
+	if statement == query && !strings.Contains(query, "EXISTS") {
+		large = largeForSums
+	}
+	var sizes []string
+	for _, scan := range arrayScan.FindAllStringSubmatch(statement, -1) {
+		if c.isArray[scan[1]] {
+			sizes = union(sizes, []string{"coalesce(cardinality(" + scan[1] + "), 0)"})
+		}
+	}
+	return fmt.Sprintf("setting := freshet_internal.plan_afresh(%s > %d);\n%s\nINTO %s;",
+		cmp.Or(strings.Join(sizes, " + "), "0"), large, statement, each(arrays, func(a array) string { return a.name }))
 }
 
-func replanIfLarge(a array) string {
-	return fmt.Sprintf("IF cardinality(%s) > %d THEN setting := set_config('plan_cache_mode', 'force_custom_plan', true); END IF;", a.name, largeDelta)
-}
+var arrayScan = regexp.MustCompile(`unnest\((\w+)\)`)
 
 // byIndex wraps a step that searches one of our own indexes. A plan cached while the table was small would scan it.
 func byIndex(step string) string {
-	return "setting := set_config('enable_seqscan', 'off', true);\n" + step + "\nsetting := set_config('enable_seqscan', 'on', true);"
+	return "setting := freshet_internal.allow_scans('off');\n" + step + "\nsetting := freshet_internal.allow_scans('on');"
 }
 
 func when(condition string, steps ...string) string {

@@ -88,7 +88,7 @@ func (c *compiler) searchable(input *relation) *relation {
 
 // absorb turns a held delta into the rows that a store must hide and add.
 func (c *compiler) absorb(input *relation, s *store) {
-	c.emit(input.condition(), byIndex(fmt.Sprintf(`SELECT (SELECT array_agg(found.ctid)
+	c.emit(input.condition(), "setting := freshet_internal.plan_afresh(false);", byIndex(fmt.Sprintf(`SELECT (SELECT array_agg(found.ctid)
         FROM unnest(%[1]s) d,
              LATERAL (SELECT ctid FROM %[2]s s WHERE %[3]s LIMIT -d.w) found
         WHERE d.w < 0),

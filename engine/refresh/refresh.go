@@ -52,6 +52,9 @@ func (r *Refresher) Tend(ctx context.Context, table int32, threshold int) error 
 
 func (r *Refresher) tend(ctx context.Context, table int32, threshold int) error {
 	const visit = "SELECT freshet_private.tend($1, nullif($2, 0))"
+	if threshold == 1 {
+		r.Capture.ExpectReader()
+	}
 	var found string
 	if err := r.Leader.Call(ctx, &found, visit, table, threshold); err != nil || found != "unbuilt" {
 		return err

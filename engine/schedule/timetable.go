@@ -14,8 +14,8 @@ const (
 	// A table counts as being read for readSpell after a read. It is then refreshed every readInterval,
 	// but so that refreshing takes no more than one part in restFactor+1 of the time.
 	readSpell    = time.Second
-	readInterval = 20 * time.Millisecond
-	restFactor   = 4
+	readInterval = 10 * time.Millisecond
+	restFactor   = 2
 	firstRetry   = 100 * time.Millisecond
 	lastRetry    = 5 * time.Second
 )

@@ -85,7 +85,8 @@ BEGIN
     EXECUTE format(
         'CREATE OR REPLACE FUNCTION %I.%s %s LANGUAGE plpgsql SECURITY DEFINER %s
          SET standard_conforming_strings = on SET transform_null_equals = off SET jit = off
-         SET plan_cache_mode = force_generic_plan SET enable_seqscan = on SET random_page_cost = 1.1 AS %L',
+         SET plan_cache_mode = force_generic_plan SET enable_seqscan = on SET enable_bitmapscan = on
+         SET random_page_cost = 1.1 AS %L',
         schema, signature, attributes,
         (SELECT string_agg(format('SET %I = %s', key,
                                   CASE key WHEN 'search_path' THEN value ELSE quote_literal(value) END), ' ')
@@ -121,3 +122,13 @@ LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS 'BEGIN RETURN $1; END';
 CREATE OR REPLACE AGGREGATE freshet_internal.any_of(anyelement) (
     SFUNC = freshet_internal.keep_first, STYPE = anyelement,
     COMBINEFUNC = freshet_internal.keep_first, PARALLEL = SAFE);
+
+-- Chooses between a fresh and a cached plan for the next statements of a delta program.
+CREATE OR REPLACE FUNCTION freshet_internal.plan_afresh(afresh boolean) RETURNS text
+LANGUAGE sql
+RETURN set_config('plan_cache_mode', CASE WHEN afresh THEN 'force_custom_plan' ELSE 'force_generic_plan' END, true);
+
+-- With 'off', leaves plain index scans, which unlike bitmap scans clear the entries of dead rows as they go.
+CREATE OR REPLACE FUNCTION freshet_internal.allow_scans(allowed text) RETURNS text
+LANGUAGE sql
+RETURN set_config('enable_seqscan', set_config('enable_bitmapscan', allowed, true), true);

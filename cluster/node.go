@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 const (
@@ -45,7 +46,7 @@ func Open(dataDir string, log *slog.Logger) (*Node, error) {
 	store, err := raftboltdb.New(raftboltdb.Options{
 		Path: filepath.Join(dataDir, "raft.db"), BoltOptions: &bbolt.Options{Timeout: lockTimeout},
 	})
-	if errors.Is(err, bbolt.ErrTimeout) {
+	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf("another node is using %s; give this one its own --data-dir", dataDir)
 	} else if err != nil {
 		return nil, fmt.Errorf("open the Raft log in %s: %w", dataDir, err)

@@ -26,7 +26,9 @@ func (t *timings) time(work func()) {
 	*t = append(*t, float64(time.Since(started).Microseconds())/1000)
 }
 
-func (t timings) quantile(q float64) float64 { return slices.Sorted(slices.Values(t))[int(q*float64(len(t)-1))] }
+func (t timings) quantile(q float64) float64 {
+	return slices.Sorted(slices.Values(t))[int(q*float64(len(t)-1))]
+}
 
 func (t timings) median() float64 { return t.quantile(0.5) }
 

@@ -138,7 +138,7 @@ func (c *client) expect(sql string, want ...string) {
 }
 
 // fails returns a statement's error, after proving that the connection still works.
-func (c *client) fails(sql, code string) *pgconn.PgError {
+func (c *client) fails(sql, code string) pgconn.PgError {
 	c.t.Helper()
 	err := c.try(sql)
 	failure, ok := errors.AsType[*pgconn.PgError](err)
@@ -148,7 +148,7 @@ func (c *client) fails(sql, code string) *pgconn.PgError {
 		c.exec("ROLLBACK")
 	}
 	c.expect("SELECT 1", "1")
-	return failure
+	return *failure
 }
 
 // stream creates a stream table that is never recomputed, and never refreshed unless the test says so.

@@ -132,15 +132,13 @@ func (s *site) url(role, address, database string) string {
 
 func (s *site) nodeLog() string { return filepath.Join(s.server.Dir, "node.log") }
 
-func (s *site) startNode(flags ...string) error {
+func (s *site) startNode() error {
 	log, err := os.OpenFile(s.nodeLog(), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
-	s.node = exec.Command(binary, append([]string{
-		"serve", "--upstream", s.url("service", s.server.Address, "postgres"), "--listen", s.listen, "--http", s.probes,
-		"--data-dir", filepath.Join(s.server.Dir, "node"),
-	}, flags...)...)
+	s.node = exec.Command(binary, "serve", "--upstream", s.url("service", s.server.Address, "postgres"), "--listen", s.listen, "--http", s.probes,
+		"--data-dir", filepath.Join(s.server.Dir, "node"))
 	s.node.Stderr = log
 	if err := errors.Join(s.node.Start(), log.Close()); err != nil {
 		return err

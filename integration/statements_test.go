@@ -172,7 +172,7 @@ func TestStreamTablesRefuseWrites(t *testing.T) {
 }
 
 func TestDroppingTheLastConsumerPutsTheSourceBack(t *testing.T) {
-	eachCapture(t, func(t *testing.T, db *database) {
+	eachCapture(t, func(_ *testing.T, db *database) {
 		db.exec(salesTable + "; CREATE TABLE doomed (n int)")
 		db.stream("totals", salesQuery)
 		db.stream("orphan", "TABLE doomed")

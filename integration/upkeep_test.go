@@ -161,7 +161,7 @@ func TestAnIdleSlotFollowsOtherDatabases(t *testing.T) {
 }
 
 func TestALargeTransactionGoesThrough(t *testing.T) {
-	eachCapture(t, func(t *testing.T, db *database) {
+	eachCapture(t, func(_ *testing.T, db *database) {
 		db.exec(salesTable)
 		db.stream("totals", salesQuery)
 		db.exec("CREATE STREAM TABLE either WITH (schedule = 'manual') AS " + salesQuery)

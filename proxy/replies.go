@@ -78,7 +78,7 @@ func (s *session) relayReply(r *request, kind byte, length int) error {
 		if !r.holdReady && !r.hidden {
 			s.replies.send(kind, body)
 		}
-	case tagged && !(r.holdTag && s.hasLoads()):
+	case tagged && (!r.holdTag || !s.hasLoads()):
 		s.replies.send(kind, []byte(r.statement.Tag), nul)
 	case kind == 'D' && r.outcome != nil:
 		var row pgproto3.DataRow

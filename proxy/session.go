@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"freshet/realtime"
 	"freshet/rewrite"
 )
 
@@ -29,10 +28,9 @@ type session struct {
 	loads                        []string
 
 	// Owned by the request goroutine.
-	prepared   map[string]*prepared
-	portals    map[string]*prepared
-	resolved   map[string]*realtime.Table
-	resolvedIn Names
+	prepared map[string]*prepared
+	portals  map[string]*prepared
+	memory   memory
 	// mayLoad is set when a statement since the last Sync may have started a load.
 	mayLoad bool
 }
@@ -41,7 +39,7 @@ func newSession(client, server net.Conn) *session {
 	return &session{
 		client: client, server: server, requests: newPipe(client, server), replies: newPipe(server, client),
 		serverGone: make(chan struct{}),
-		prepared:   map[string]*prepared{}, portals: map[string]*prepared{}, resolved: map[string]*realtime.Table{},
+		prepared:   map[string]*prepared{}, portals: map[string]*prepared{},
 	}
 }
 

@@ -80,7 +80,7 @@ func (s *session) runScript(ctx context.Context, sql []byte, spans [][2]int) err
 			r.convertsBlock = begins && ownBlock
 			r.holdTag = len(spans) == 1 && s.isIdle()
 		})
-		if ownBlock = ownBlock && !s.isIdle() && !(begins && ok); !ownBlock && !s.isIdle() {
+		if ownBlock = ownBlock && !s.isIdle() && (!begins || !ok); !ownBlock && !s.isIdle() {
 			s.takeLoads() // inside the client's own block nobody waits
 		}
 	}

@@ -63,6 +63,8 @@ type joiner struct {
 	// kept are the columns of the result, and columns those of all the inputs.
 	kept, columns []string
 	estimates     map[string]float64
+	// former names the old rows of the inputs that have them stored.
+	former map[*relation]string
 }
 
 func (j *joiner) inputsOf(conjunct *pg.Node) []*relation {
@@ -140,8 +142,15 @@ func (j *joiner) build() *relation {
 	for _, column := range equatedColumns(j.conjuncts) {
 		rows.index(column)
 	}
-	// The largest input changes most, and as the first it never has to meet old rows.
-	slices.SortStableFunc(j.inputs, func(a, b *relation) int { return cmp.Compare(j.size([]*relation{b}), j.size([]*relation{a})) })
+	// Inputs with stored old rows go first. Then comes the largest, which changes most and so should meet no other old rows.
+	rank := map[*relation]float64{}
+	j.former = map[*relation]string{}
+	for _, input := range j.inputs {
+		if j.former[input] = j.atFrontier(input.name); j.former[input] == "" {
+			rank[input] = 1 / j.size([]*relation{input})
+		}
+	}
+	slices.SortStableFunc(j.inputs, func(a, b *relation) int { return cmp.Compare(rank[a], rank[b]) })
 	result := j.newArray("joined", j.rowType(j.kept))
 	var partial array
 	if len(j.inputs) > 2 {
@@ -156,17 +165,23 @@ func (j *joiner) build() *relation {
 	return heldIn(rows, result)
 }
 
-// term returns the steps that carry one input's delta through the others. Meeting old rows takes a step of
-// its own, since Postgres has no statistics for a table less its delta and would plan a wide join blindly.
+// term returns the steps that carry one input's delta through the others. Undoing an input's delta takes a
+// step of its own, since Postgres has no statistics for a table less its delta and would plan a wide join blindly.
 func (j *joiner) term(start *relation, partial, result array) []string {
-	isOld := func(input *relation) bool {
-		return slices.Index(j.inputs, input) < slices.Index(j.inputs, start) && len(input.changed) > 0
+	needsUndoing := func(input *relation) bool {
+		return slices.Index(j.inputs, input) < slices.Index(j.inputs, start) && j.former[input] == ""
+	}
+	rowsOf := func(input *relation) string {
+		if slices.Index(j.inputs, input) < slices.Index(j.inputs, start) {
+			return cmp.Or(j.former[input], input.name)
+		}
+		return input.name
 	}
 	var steps []string
 	joined, from, guard := []*relation{start}, start.deltaRows("d"), ""
 	for ahead := j.order(start); len(ahead) > 0; {
 		count := len(ahead)
-		if next := slices.IndexFunc(ahead, isOld); next >= 0 {
+		if next := slices.IndexFunc(ahead, needsUndoing); next >= 0 {
 			count = max(next, 1)
 		}
 		more := ahead[:count]
@@ -180,8 +195,8 @@ func (j *joiner) term(start *relation, partial, result array) []string {
 				return cmp.Or(list(among([]string{column}, carried)...), j.typedNull(column))
 			})
 		}
-		query := fmt.Sprintf("SELECT %s\nFROM %s, %s%s", list(values, "d.w"), from, presentRows(more), filter)
-		if isOld(more[0]) {
+		query := fmt.Sprintf("SELECT %s\nFROM %s, %s%s", list(values, "d.w"), from, each(more, rowsOf), filter)
+		if needsUndoing(more[0]) {
 			query += fmt.Sprintf("\nUNION ALL SELECT %s\nFROM %s, %s%s", list(values, "-d.w * e.w"), from, more[0].deltaRows("e"), filter)
 		}
 		step := j.extend(result, query)

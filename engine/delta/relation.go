@@ -2,11 +2,12 @@ package delta
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"freshet/rewrite/syntax"
 )
 
 // relation is a compiled part of the query. It is never changed once made.
@@ -56,8 +57,26 @@ func noIndex(string) {}
 // view is the definition of a common table expression.
 type view struct {
 	sql string
-	// load is set for a state table: how its rows are computed from nothing.
-	load string
+	// load and stored are set for a state table: its rows computed from nothing, and as of the frontier.
+	load, stored string
+}
+
+// atFrontier defines a relation's rows as of the frontier, and returns "" if they rest on a source's rows,
+// which Postgres gives only as of now.
+func (c *compiler) atFrontier(name string) string {
+	v, known := c.views[name], !strings.HasPrefix(name, "source_")
+	former := v.stored
+	if former == "" {
+		former = c.renameViews(v.sql, func(inner string) string {
+			inner = c.atFrontier(inner)
+			known = known && inner != ""
+			return inner
+		})
+	}
+	if !known {
+		return ""
+	}
+	return c.define("former", nil, former)
 }
 
 // define names a query for the present rows of a relation, and learns the types of its columns.
@@ -113,16 +132,27 @@ const (
 	loading
 )
 
-var viewName = regexp.MustCompile(`\b[a-z]+_\d+\b`)
+// renameViews returns a text with each name of a common table expression replaced.
+func (c *compiler) renameViews(text string, rename func(string) string) string {
+	var renamed strings.Builder
+	scanner, copied := syntax.Scanner{SQL: []byte(text)}, 0
+	for token := scanner.Next(); token.Kind != syntax.End; token = scanner.Next() {
+		if _, defined := c.views[string(token.Text)]; defined && !strings.HasSuffix(text[:token.Start], ".") {
+			renamed.WriteString(text[copied:token.Start] + rename(string(token.Text)))
+			copied = token.End()
+		}
+	}
+	return renamed.String() + text[copied:]
+}
 
 // definitions returns the common table expressions that a text needs, each after those that it needs itself.
 func (c *compiler) definitions(text string, m mode, seen map[string]bool) []string {
 	var found []string
-	for _, name := range viewName.FindAllString(text, -1) {
-		v, defined := c.views[name]
-		if !defined || seen[name] {
-			continue
+	c.renameViews(text, func(name string) string {
+		if seen[name] {
+			return name
 		}
+		v := c.views[name]
 		seen[name] = true
 		materialized := "NOT MATERIALIZED"
 		if v.load != "" && m != maintaining {
@@ -131,7 +161,8 @@ func (c *compiler) definitions(text string, m mode, seen map[string]bool) []stri
 			}
 		}
 		found = append(append(found, c.definitions(v.sql, m, seen)...), fmt.Sprintf("%s AS %s (%s)", name, materialized, indent(v.sql)))
-	}
+		return name
+	})
 	return found
 }
 

@@ -24,7 +24,7 @@ func (c *compiler) newStore(columns []string, load string) *store {
 	s.hide, s.add = c.newArray("hide", "tid"), c.newArray("add", s.table)
 	// As in a client's read, this shape keeps the table's indexes in use. The inner SELECT hides the
 	// array's size, so that NOT IN is always hashed.
-	c.views[name] = view{load: c.views[name].sql, sql: fmt.Sprintf(
+	c.views[name] = view{load: c.views[name].sql, stored: "SELECT * FROM " + s.table, sql: fmt.Sprintf(
 		"SELECT %[1]s\nFROM (SELECT %[2]s FROM %[3]s\n      UNION ALL (SELECT %[4]s FROM %[5]s OFFSET 0)) u\n"+
 			"WHERE ctid IS NULL OR ctid NOT IN (SELECT unnest((SELECT %[6]s)))",
 		list(columns...), list("ctid", list(columns...)), s.table, list("NULL::tid", list(columns...)), s.add.rows(), s.hide.name)}

@@ -94,18 +94,18 @@ func (e *Engine) database(name string) *database {
 
 // install gives a database the schema, and a worker if this node leads. Its errors are *pgconn.PgError.
 func (e *Engine) install(ctx context.Context, db *database) error {
-	if db.installed.Load() {
+	// Without a worker, the database may have been dropped and made again.
+	if db.worker.Load() != nil {
 		return nil
 	}
 	err := e.connected(ctx, db.name, func(conn *pgx.Conn) error {
 		return catalog.Install(ctx, conn, realtime.SQL, capture.SQL, refresh.SQL)
 	})
 	if err != nil {
-		refusal := &pgconn.PgError{
-			Code: "55000", Message: fmt.Sprintf("cannot install Freshet in database %q: %v", db.name, err),
+		return &pgconn.PgError{
+			Severity: "ERROR", Code: "55000", Message: fmt.Sprintf("cannot install Freshet in database %q: %v", db.name, err),
 			Hint: "The service role needs CONNECT and CREATE on the database.",
 		}
-		return refusal
 	}
 	e.mutex.Lock()
 	defer e.mutex.Unlock()

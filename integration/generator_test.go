@@ -45,7 +45,12 @@ type generator struct {
 	t      *rapid.T
 	tables []shape
 	names  int
+	// clocked lets expressions read the time.
+	clocked bool
 }
+
+// clock is a value of the time that jumps about from one transaction to the next.
+const clock = "(extract(microseconds FROM now())::int % 4)"
 
 func (g *generator) between(low, high int) int { return rapid.IntRange(low, high).Draw(g.t, "") }
 
@@ -76,8 +81,9 @@ func (g *generator) literal(kind sqlType) string {
 	return "(" + pick(g, literals[kind]...) + ")::" + string(kind)
 }
 
-func (g *generator) schema() string {
-	var statements []string
+// schema returns the statements for three tables and an aggregate, and the query of a view named v.
+func (g *generator) schema() (tables, view string) {
+	statements := []string{"CREATE AGGREGATE parity(int) (SFUNC = int4xor, STYPE = int)"}
 	for range 3 {
 		table := shape{sql: g.name("t"), fields: []field{{"a", integer}, {"b", integer}, {"c", pick(g, sqlTypes...)}, {"d", pick(g, decimal, text, moment)}}}
 		g.tables = append(g.tables, table)
@@ -87,9 +93,9 @@ func (g *generator) schema() string {
 		}
 		statements = append(statements, g.insert(table, g.roll(9)+1))
 	}
-	view := g.query(0, nil, nil)
-	g.tables = append(g.tables, shape{g.name("v"), view.fields})
-	return strings.Join(append(statements, "CREATE VIEW "+g.tables[3].sql+" AS "+view.sql), ";\n")
+	query := g.query(0, nil, nil)
+	g.tables = append(g.tables, shape{"v", query.fields})
+	return strings.Join(statements, ";\n"), query.sql
 }
 
 func joinEach[T any](items []T, render func(T) string) string {
@@ -107,6 +113,7 @@ func (g *generator) insert(table shape, rows int) string {
 }
 
 func (g *generator) changes() string {
+	g.clocked = false // a failure must be repeatable
 	var statements []string
 	for range g.between(1, 5) {
 		table := pick(g, g.tables[:3]...)
@@ -133,6 +140,10 @@ func (g *generator) column(kind sqlType, visible []field) string {
 func (g *generator) value(kind sqlType, visible []field) string {
 	column := g.column(kind, visible)
 	switch g.roll(10) {
+	case 6:
+		if g.clocked && kind == integer && g.oneIn(3) {
+			return "least(" + column + ", " + clock + ")"
+		}
 	case 7:
 		return "coalesce(" + column + ", " + g.literal(kind) + ")"
 	case 8:
@@ -154,6 +165,9 @@ func (g *generator) comparison(left, right []field) string {
 	case 5:
 		return f.name + pick(g, " IS NULL", " IS NOT NULL")
 	case 6, 7:
+		if g.clocked && f.kind == integer && g.oneIn(2) {
+			return f.name + pick(g, " = ", " < ", " >= ") + clock
+		}
 		return f.name + pick(g, " = ", " <> ", " >= ") + g.literal(f.kind)
 	}
 	return f.name + pick(g, " = ", " < ", " <> ", " <= ", " IS NOT DISTINCT FROM ") + g.column(f.kind, right)
@@ -206,7 +220,7 @@ func (g *generator) aggregate(kind sqlType, visible []field) string {
 	call := pick(g, append([]string{"min(" + value + ")", "max(" + value + ")"}, map[sqlType][]string{
 		integer: {
 			"count(*)", "count(*)", "count(" + pick(g, visible...).name + ")", "sum(" + value + ")", "sum(" + value + "::bigint)", "count(DISTINCT " + value + ")",
-			"bool_and(" + value + " > 0)", "bit_or(" + value + ")", "percentile_disc(0.5) WITHIN GROUP (ORDER BY " + value + ")",
+			"bool_and(" + value + " > 0)", "bit_or(" + value + ")", "parity(" + value + ")", "percentile_disc(0.5) WITHIN GROUP (ORDER BY " + value + ")",
 		},
 		decimal: {"sum(" + value + ")", "avg(" + value + ")", "avg(" + number + ")", "sum(" + number + "::float8)", "avg(" + number + "::float4)", "var_pop(" + number + ")"},
 		text:    {"string_agg(" + value + ", ',' ORDER BY " + value + ")", "array_agg(" + number + " ORDER BY " + number + ")", "json_agg(" + number + " ORDER BY " + number + ")"},
@@ -230,6 +244,11 @@ func (g *generator) item(depth int, before []field) shape {
 	case choice == 11 && depth > 0 && g.oneIn(4):
 		source = shape{fmt.Sprintf("(WITH RECURSIVE r (n) AS (SELECT a FROM %s UNION SELECT b FROM r JOIN %s ON a = n) TABLE r)",
 			g.tables[0].sql, pick(g, g.tables[:3]...).sql), []field{{"", integer}}}
+	case choice == 7 && g.oneIn(2):
+		left, right := pick(g, g.tables[:3]...), pick(g, g.tables[:3]...)
+		kind := pick(g, " JOIN ", " LEFT JOIN ", " RIGHT JOIN ", " FULL JOIN ")
+		source = shape{"(SELECT * FROM " + left.sql + " l" + pick(g, kind+right.sql+" r (a, e, f, g) USING (a)", " NATURAL"+kind+right.sql+" r (a, e, f, g)") + ")",
+			slices.Concat(left.fields, right.fields[1:])}
 	case choice == 11:
 		source = shape{"generate_series(0, " + g.column(integer, before) + " % 3)", []field{{"", integer}}}
 	}
@@ -306,6 +325,10 @@ func (g *generator) plainQuery(depth int, outer, fields []field) string {
 	}
 	plain := func(kind sqlType) string { return g.value(kind, from.fields) }
 	switch g.roll(12) {
+	case 3:
+		if g.oneIn(2) {
+			return "SELECT " + selectList(func(kind sqlType) string { return "unnest(ARRAY[" + plain(kind) + ", " + plain(kind) + "])" }) + from.sql
+		}
 	case 4:
 		return "SELECT DISTINCT " + selectList(plain) + from.sql
 	case 5:

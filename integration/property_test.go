@@ -20,43 +20,54 @@ func TestRandomQueries(t *testing.T) {
 	}
 	t.Log("seed", flag.Lookup("rapid.seed").Value)
 	eachCapture(t, func(t *testing.T, db *database) {
-		direct := db.direct(t, "app")
-		rapid.Check(t, func(t *rapid.T) {
-			db.t, direct.t = t, t
-			g := &generator{t: t}
-			logged := func(sql string) string {
-				t.Log(sql + ";")
-				return sql
-			}
-			db.exec("DROP SCHEMA IF EXISTS round CASCADE; CREATE SCHEMA round; SET search_path = round; SET jit = off")
-			direct.exec("SET search_path = round; SET jit = off")
-			db.exec(logged(g.schema()))
-			query := g.query(g.roll(3), nil, nil)
-			if err := direct.try(query.sql); err != nil && strings.Contains(err.Error(), "FULL JOIN is only supported") {
-				t.Log("Postgres itself cannot run this query")
-				return
-			}
-			db.stream("result", logged(query.sql))
-			// Which of two equal numerics stands for a group is up to the plan.
-			evened := "SELECT " + joinEach(query.fields, func(f field) string {
-				if f.kind == decimal {
-					return "trim_scale(" + f.name + ")"
-				}
-				return f.name
-			}) + " FROM "
-			check := func(c *client) {
-				require.Equal(t, direct.rows(evened+"("+query.sql+") q"), c.rows(evened+"result"))
-			}
-			check(direct)
-			for range 6 {
-				db.exec(logged(g.changes()))
-				check(db.client)
-				if g.oneIn(2) {
-					db.exec(logged("REFRESH STREAM TABLE result"))
-					check(direct)
-				}
-			}
-			db.expect("SELECT DISTINCT action FROM freshet.refresh_history WHERE action = 'full'")
-		})
+		db.exec("SET jit = off; SET search_path = stacked, plain")
+		rapid.Check(t, func(t *rapid.T) { checkRandomQuery(t, db) })
 	})
+}
+
+// checkRandomQuery runs one round. The source v is a view in the schema plain, which the oracle reads, and
+// sometimes a stream table in the schema stacked.
+func checkRandomQuery(t *rapid.T, db *database) {
+	db.t = t
+	g := &generator{t: t}
+	g.clocked = g.oneIn(6)
+	logged := func(sql string) string {
+		t.Log(sql + ";")
+		return sql
+	}
+	db.exec("ROLLBACK; DROP SCHEMA IF EXISTS plain, stacked CASCADE; CREATE SCHEMA plain; CREATE SCHEMA stacked")
+	tables, view := g.schema()
+	db.exec("SET LOCAL search_path = plain; " + logged(tables+";\nCREATE VIEW v AS "+view))
+	query := g.query(g.roll(3), nil, nil)
+	if err := db.try(query.sql + "; TABLE v"); err != nil && strings.Contains(err.Error(), "FULL JOIN is only supported") {
+		t.Log("Postgres itself cannot run this query")
+		return
+	}
+	if g.oneIn(4) {
+		db.stream("v", logged(view))
+	}
+	db.stream("result", logged(query.sql))
+
+	// Which of two equal numerics stands for a group is up to the plan.
+	evened := "SELECT " + joinEach(query.fields, func(f field) string {
+		if f.kind == decimal {
+			return "trim_scale(" + f.name + ")"
+		}
+		return f.name
+	}) + " FROM "
+	// One transaction gives both sides the same time.
+	check := func(prepare string) {
+		got := db.rows(logged("BEGIN; " + prepare + evened + "result"))
+		require.Equal(t, db.rows("SET LOCAL search_path = plain; "+evened+"("+query.sql+") q"), got)
+		db.exec("COMMIT")
+	}
+	check("")
+	for range 6 {
+		db.exec(logged(g.changes()))
+		check("")
+		if g.oneIn(2) {
+			check("REFRESH STREAM TABLE result; SET LOCAL freshet.max_staleness = 'infinity'; ")
+		}
+	}
+	db.expect("SELECT reason FROM freshet.refresh_history WHERE action = 'full'")
 }

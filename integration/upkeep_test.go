@@ -169,6 +169,15 @@ func TestALargeTransactionGoesThrough(t *testing.T) {
 		db.agrees("totals", salesQuery)
 		db.exec("REFRESH STREAM TABLE either")
 		db.expect("SELECT action, reason LIKE 'recomputing is cheaper%' FROM freshet.refresh_history WHERE name = 'either' AND action <> 'initial'", "full|t")
+
+		// That recompute left the state behind. Reads stay right, and the next refresh restores it.
+		db.agrees("either", salesQuery)
+		db.exec("DELETE FROM sales WHERE amount = 7")
+		db.fails("TABLE either", "55000")
+		db.exec("ALTER STREAM TABLE either SET (schedule = '50ms')")
+		db.await(oracle("either", salesQuery), "0")
+		db.exec("ALTER STREAM TABLE either SUSPEND; DELETE FROM sales WHERE amount = 8")
+		db.agrees("either", salesQuery)
 	})
 }
 

@@ -46,8 +46,10 @@ func (s *session) translate(ctx context.Context, kind byte, sql []byte) ([]byte,
 	survey := known.dialect.Survey(sql, known.names)
 	var statement *rewrite.Statement
 	var err error
-	if survey.MayLoad {
+	if survey.MayLoad || survey.StreamDDL {
 		err = s.database.Install(ctx)
+	}
+	if survey.MayLoad {
 		s.database.ExpectChange("")
 	}
 	lasting := !survey.MayLoad && len(sql) <= maxRememberedBytes

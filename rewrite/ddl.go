@@ -44,7 +44,7 @@ func (s *Statement) translateDDL() error {
 	s.ddl = &landmarks{names: map[string]int{}, options: map[string]int{}}
 	p := &ddlParser{statement: s, scanner: s.dialect.scan(s.original)}
 	p.verb = p.scanner.Next().Name()
-	s.Tag, s.Defines = strings.ToUpper(p.verb)+" STREAM TABLE", true
+	s.Tag, s.Defines = strings.ToUpper(p.verb)+" STREAM TABLE", p.verb != "refresh"
 	var call string
 	switch p.verb {
 	case "create":

@@ -48,7 +48,7 @@ func TestSurveyFindsNamesOnlyWhereATableCanStand(t *testing.T) {
 		`SELECT E'\' FROM totals'`:                           {},
 		`SELECT '\' FROM totals`:                             {Suspect: true},
 		"SELECT $1 -- x\rFROM a,\"totals\"":                  {Suspect: true},
-		"SELECT 1; drop /**/ STREAM table t":                 {StreamDDL: true, MayLoad: true},
+		"SELECT 1; drop /**/ STREAM table t":                 {StreamDDL: true, NamesSchema: true},
 		"SELECT freshet.create_stream_table('t', 'TABLE s')": {NamesSchema: true, MayLoad: true},
 	} {
 		require.Equal(t, want, Dialect{}.Survey([]byte(sql), onlyTotals{}), sql)

@@ -8,7 +8,7 @@ type Survey struct {
 	StreamDDL bool
 	// Suspect is set when the text has a stream table's name where a table could stand.
 	Suspect bool
-	// NamesSchema is set when the text refers to something in the schema freshet.
+	// NamesSchema is set when the text needs the schema freshet.
 	NamesSchema bool
 	// MayLoad is set when the text may create or replace a stream table.
 	MayLoad bool
@@ -20,21 +20,27 @@ func (s Survey) NeedsRewrite() bool { return s.StreamDDL || s.Suspect }
 // Survey looks through text of any number of statements without allocating.
 func (d Dialect) Survey(sql []byte, names Names) Survey {
 	scanner := syntax.Scanner{SQL: sql, BackslashEscapes: d.BackslashEscapes}
-	survey := Survey{StreamDDL: isStreamDDL(scanner)}
+	survey := Survey{}
+	survey.noteStatement(scanner)
 	var previous syntax.Token
 	for token := scanner.Next(); token.Kind != syntax.End; previous, token = token, scanner.Next() {
 		switch {
 		case token.IsName():
 			survey.Suspect = survey.Suspect || precedesTable(previous) && (previous.Is("&") && token.Kind == syntax.QuotedName || names.Suspects(token))
 		case token.Is(";"):
-			survey.StreamDDL = survey.StreamDDL || isStreamDDL(scanner)
+			survey.noteStatement(scanner)
 		case token.Is(".") && (previous.Is("freshet") || string(previous.Text) == `"freshet"`):
 			survey.NamesSchema = true
 			survey.MayLoad = survey.MayLoad || scanner.Peek().IsAny("create_stream_table", "alter_stream_table")
 		}
 	}
-	survey.MayLoad = survey.MayLoad || survey.StreamDDL
 	return survey
+}
+
+func (s *Survey) noteStatement(scanner syntax.Scanner) {
+	if isStreamDDL(scanner) {
+		s.StreamDDL, s.NamesSchema, s.MayLoad = true, true, s.MayLoad || scanner.Peek().IsAny("create", "alter")
+	}
 }
 
 // precedesTable reports whether a table can be read or defined right after a token. "&" ends U&"…".

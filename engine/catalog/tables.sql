@@ -53,7 +53,8 @@ CREATE TABLE freshet_private.progress (
     consecutive_errors int NOT NULL DEFAULT 0,
     last_error         text,
     last_sqlstate      text,
-    full_ms            float8,
+    stateless          boolean NOT NULL DEFAULT false, -- the state tables lag behind the frontier
+    recompute_ms       float8,
     ms_per_change      float8 NOT NULL DEFAULT 0.004
 ) WITH (fillfactor = 30);
 

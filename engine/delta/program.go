@@ -42,8 +42,7 @@ func (c *compiler) maintainResult(top *relation) {
 func (c *compiler) recomputeResult(reason string) {
 	c.newResult(mapped(c.query.Columns, func(Column) string { return c.newName("c") }))
 	c.result.name = c.newName("query_")
-	c.views[c.result.name] = view{sql: fmt.Sprintf("SELECT %s FROM freshet_internal.t%d_query",
-		each(c.result.columns, func(name string) string { return baseValue(c.types[name]) + " AS " + name }), c.query.ID)}
+	c.views[c.result.name] = view{sql: "SELECT * FROM " + c.object("query") + "()"}
 	changed := []string{fmt.Sprint(c.query.Clocked || c.query.Untracked != "")}
 	for i, source := range c.query.Relations {
 		if source.View == "" && c.query.Untracked == "" {
@@ -67,7 +66,7 @@ func (c *compiler) program(recomputeReason string) Program {
 		fmt.Sprintf("CREATE TYPE %s AS (%s)", c.object("change"), list(
 			"snapshot pg_snapshot, changes bigint, hide tid[], add "+c.result.add.element+"[]",
 			each(c.stores, func(s *store) string { return fmt.Sprintf("%s tid[], %s %s[]", s.hide.name, s.add.name, s.table) }))),
-		c.changesFunction(), c.deltaFunction(), c.indexFunction())
+		c.changesFunction(), c.deltaFunction(), c.queryFunction(), c.indexFunction())
 	if len(c.lines) == 0 {
 		c.explain("query", "each changed row is filtered and projected by itself")
 	}

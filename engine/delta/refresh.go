@@ -21,11 +21,16 @@ func (c *compiler) refreshBody() string {
 	const results = " INTO snapshot, inserted, deleted;"
 	return block([]string{"change " + c.object("change") + ";", "setting text;"}, []string{
 		fmt.Sprintf("setting := set_config('freshet.refreshing', %s::regclass::oid::text, true);", syntax.QuoteText(c.query.Table)),
-		"IF differential THEN\n    " + shift(strings.Join(apply, "\n")),
+		fmt.Sprintf("stateless := way = 'query' AND %t;", len(c.stores) > 0),
+		// A recompute is planned as the query itself would be.
+		when("way <> 'delta'", "SET LOCAL jit TO DEFAULT;", "SET LOCAL random_page_cost TO DEFAULT;"),
+		"IF way = 'delta' THEN\n    " + shift(strings.Join(apply, "\n")),
+		"ELSIF way = 'query' THEN",
+		"    EXECUTE " + syntax.QuoteText(c.loadStatement(nil, c.reconcile(c.object("query")+"() q"))) + results,
 		fmt.Sprintf("ELSIF NOT EXISTS (SELECT FROM %s) THEN", c.query.Table),
-		"    EXECUTE " + syntax.QuoteText(c.loadStatement(c.fill())) + results,
+		"    EXECUTE " + syntax.QuoteText(c.loadStatement(c.stores, c.fill())) + results,
 		"ELSE",
-		"    EXECUTE " + syntax.QuoteText(c.loadStatement(c.reconcile())) + results,
+		"    EXECUTE " + syntax.QuoteText(c.loadStatement(c.stores, c.reconcile(c.result.name))) + results,
 		"END IF;",
 		"setting := set_config('freshet.refreshing', '', true);",
 		// Deferred triggers would otherwise fire at commit, as the service role.
@@ -39,11 +44,22 @@ func applyChange(table, hide, add string) string {
 		when("change."+add+" IS NOT NULL", fmt.Sprintf("INSERT INTO %s SELECT * FROM unnest(change.%s);", table, add))
 }
 
-// loadStatement recomputes every state table and the stream table in one statement, and so on one snapshot.
+// queryFunction runs the query as it was written. A statement that writes is never run in parallel, but one inside a function is.
+func (c *compiler) queryFunction() string {
+	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE AS %s", c.object("query"), c.result.add.element,
+		syntax.QuoteText(block(nil, []string{"RETURN QUERY EXECUTE " + syntax.QuoteText(c.definingQuery()) + ";"})))
+}
+
+func (c *compiler) definingQuery() string {
+	return fmt.Sprintf("SELECT %s FROM freshet_internal.t%d_query q (%s)",
+		each(c.result.columns, func(name string) string { return name + "::" + c.types[name].Type }), c.query.ID, list(c.result.columns...))
+}
+
+// loadStatement recomputes some state tables and the stream table in one statement, and so on one snapshot.
 // writeResult defines inserted and deleted.
-func (c *compiler) loadStatement(writeResult string) string {
+func (c *compiler) loadStatement(stores []*store, writeResult string) string {
 	var writes []string
-	for _, s := range c.stores {
+	for _, s := range stores {
 		writes = append(writes, fmt.Sprintf("clear_%[1]s AS (DELETE FROM %[2]s),\nfill_%[1]s AS (INSERT INTO %[2]s SELECT * FROM %[1]s)", s.name, s.table))
 	}
 	return "\n" + c.complete("WITH "+strings.Join(append(writes, writeResult), ",\n")+
@@ -55,9 +71,9 @@ func (c *compiler) fill() string {
 }
 
 // reconcile writes only the rows that differ.
-func (c *compiler) reconcile() string {
+func (c *compiler) reconcile(fresh string) string {
 	columns := list(c.result.columns...)
-	both := fmt.Sprintf("(SELECT %[1]s, 1 AS w, NULL::tid AS place FROM %[2]s\n      UNION ALL SELECT %[1]s, -1, ctid FROM %[3]s s) d", columns, c.result.name, c.result.rows)
+	both := fmt.Sprintf("(SELECT %[1]s, 1 AS w, NULL::tid AS place FROM %[2]s\n      UNION ALL SELECT %[1]s, -1, ctid FROM %[3]s s) d", columns, fresh, c.result.rows)
 	return fmt.Sprintf(`difference AS MATERIALIZED (%[1]s),
 deleted AS (DELETE FROM %[2]s WHERE ctid = ANY (ARRAY(SELECT unnest(places[1:-w]) FROM difference WHERE w < 0)) RETURNING 1),
 inserted AS (INSERT INTO %[2]s SELECT %[3]s FROM difference, generate_series(1, w) WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)`,

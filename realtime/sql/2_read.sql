@@ -15,6 +15,10 @@ BEGIN
     END;
 END $$;
 
+-- Volatile, so that it sees what capture has just written.
+CREATE OR REPLACE FUNCTION freshet_private.has_pending(target int, frontier pg_snapshot) RETURNS boolean
+LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT freshet_private.count_pending(target, frontier, 1) > 0); END';
+
 -- Decides how a read is answered: from the stored rows alone if both results are NULL, with the changes
 -- since a frontier, or by the fallback because of an obstacle. nested says that the read is inside a function.
 CREATE OR REPLACE FUNCTION freshet_internal.plan_read(target int, build int, relation regclass, nested boolean,
@@ -24,7 +28,7 @@ DECLARE
     known  record;
     stream freshet_private.stream_tables;
 BEGIN
-    SELECT s, p.frontier, p.data_timestamp, (SELECT relrowsecurity FROM pg_class WHERE oid = s.relation) AS guarded
+    SELECT s, p.frontier, p.data_timestamp, p.stateless, (SELECT relrowsecurity FROM pg_class WHERE oid = s.relation) AS guarded
     INTO known FROM freshet_private.stream_tables s JOIN freshet_private.progress p USING (id) WHERE id = target;
     stream := known.s;
     IF stream.materialized_only OR current_setting('freshet.max_staleness', true) <> ''
@@ -53,8 +57,10 @@ BEGIN
         obstacle := 'this transaction has written to a source';
     ELSE
         obstacle := freshet_private.await_changes(stream, freshet_private.interval_setting('freshet.max_wait', '2s'));
-        IF obstacle IS NULL THEN
+        IF obstacle IS NULL AND NOT known.stateless THEN
             frontier := known.frontier;
+        ELSIF obstacle IS NULL AND (stream.clocked OR freshet_private.has_pending(target, known.frontier)) THEN
+            obstacle := 'its state has not been restored since a large change';
         END IF;
     END IF;
 END $$;

@@ -36,7 +36,6 @@ BEGIN
     IF NOT FOUND THEN
         RAISE 'stream table % was dropped', target USING ERRCODE = 'undefined_table';
     END IF;
-    PERFORM pg_notify('freshet', '');
     RETURN stream;
 END $$;
 
@@ -205,6 +204,7 @@ BEGIN
     SET schedule = stream.schedule, refresh_mode = stream.refresh_mode, materialized_only = stream.materialized_only,
         suspended = coalesce(suspend, suspended)
     WHERE id = stream.id;
+    PERFORM pg_notify('freshet', '');
     IF stream.materialized_only <> before.materialized_only THEN
         PERFORM freshet_private.announce(target);
     END IF;
@@ -275,7 +275,7 @@ CREATE OR REPLACE FUNCTION freshet_internal.unregister(targets regclass[], casca
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM freshet_private.lock_owned(target, true) FROM unnest(targets) target;
-    PERFORM freshet_private.drop_tables(targets, cascade);
+    PERFORM freshet_private.drop_tables(targets, cascade), pg_notify('freshet', '');
 END $$;
 
 -- Clears away what plain DROP ... CASCADE left of stream tables, and the objects of past builds.

@@ -12,8 +12,9 @@ DECLARE
 BEGIN
     FOR source IN SELECT c.source FROM freshet_private.consumers c WHERE id = target LOOP
         EXECUTE format('SELECT count(*) FROM (SELECT FROM freshet_private.s%s_buffer WHERE xid >= $1 OR xid = ANY ($2) LIMIT $3) b', source)
-        INTO counted USING pg_snapshot_xmax(frontier), ARRAY(SELECT pg_snapshot_xip(frontier)), at_most;
+        INTO counted USING pg_snapshot_xmax(frontier), ARRAY(SELECT pg_snapshot_xip(frontier)), at_most - total;
         total := total + counted;
+        EXIT WHEN total >= at_most;
     END LOOP;
     RETURN total;
 END $$;

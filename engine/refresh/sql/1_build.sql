@@ -180,7 +180,7 @@ BEGIN
         EXECUTE command;
     END LOOP;
     PERFORM freshet_private.define_as_owner(stream, 'freshet_private',
-        prefix || 'refresh(differential boolean, for_leader boolean, OUT snapshot pg_snapshot, '
+        prefix || 'refresh(way text, for_leader boolean, OUT snapshot pg_snapshot, OUT stateless boolean, '
                || 'OUT changes bigint, OUT inserted bigint, OUT deleted bigint)', '', refresh_body);
     PERFORM freshet_private.define_pending(stream);
 END $$;

@@ -24,38 +24,51 @@ CREATE OR REPLACE FUNCTION freshet_private.elapsed_ms(since timestamptz) RETURNS
 LANGUAGE sql
 RETURN round(1000 * extract(epoch FROM clock_timestamp() - since), 3);
 
--- Why the next refresh should recompute, or NULL.
-CREATE OR REPLACE FUNCTION freshet_private.reason_to_recompute(
-    stream freshet_private.stream_tables, progress freshet_private.progress) RETURNS text
+-- How the next refresh should go: by 'delta'; by 'load', which recomputes the state tables too; or by
+-- 'query', which leaves them behind. That pays while so much changes that no delta would use them.
+CREATE OR REPLACE FUNCTION freshet_private.choose_way(
+    stream freshet_private.stream_tables, progress freshet_private.progress, OUT way text, OUT reason text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    break_even CONSTANT bigint := greatest(1000, progress.full_ms / progress.ms_per_change);
+    break_even CONSTANT bigint := greatest(1000, progress.recompute_ms / progress.ms_per_change);
 BEGIN
-    RETURN CASE
-        WHEN progress.frontier IS NULL THEN CASE WHEN progress.data_timestamp IS NULL THEN 'first load' ELSE 'rebuild' END
-        WHEN stream.refresh_mode = 'full' THEN 'refresh_mode is full'
-        WHEN stream.refresh_mode = 'differential' THEN NULL
-        WHEN NOT stream.tracked THEN stream.recompute_reason
-        WHEN freshet_private.count_pending(stream.id, progress.frontier, break_even) >= break_even
-            THEN format('recomputing is cheaper from %s pending changes on', break_even)
-    END;
+    way := 'load';
+    IF progress.frontier IS NULL THEN
+        reason := CASE WHEN progress.data_timestamp IS NULL THEN 'first load' ELSE 'rebuild' END;
+    ELSIF stream.refresh_mode = 'full' THEN
+        way := CASE WHEN stream.materialized_only THEN 'query' ELSE 'load' END;
+        reason := 'refresh_mode is full';
+    ELSIF NOT stream.tracked THEN
+        reason := stream.recompute_reason;
+    ELSIF stream.refresh_mode = 'auto' AND freshet_private.count_pending(stream.id, progress.frontier, break_even) >= break_even THEN
+        way := 'query';
+        reason := format('recomputing is cheaper from %s pending changes on', break_even);
+    ELSIF progress.stateless THEN
+        reason := 'restoring the state for small changes';
+    ELSE
+        way := 'delta';
+    END IF;
 END $$;
 
--- Brings a built stream table up to date. The caller holds its work lock. A reason forces a recompute.
-CREATE OR REPLACE FUNCTION freshet_private.refresh(stream freshet_private.stream_tables, reason text, for_leader boolean)
+-- Brings a built stream table up to date. The caller holds its work lock.
+CREATE OR REPLACE FUNCTION freshet_private.refresh(stream freshet_private.stream_tables, recompute boolean, for_leader boolean)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     before  CONSTANT freshet_private.progress := (SELECT p FROM freshet_private.progress p WHERE id = stream.id);
     prefix  CONSTANT text := format('freshet_private.t%s_b%s_', stream.id, stream.build);
     call    CONSTANT text := format('SELECT * FROM %srefresh($1, $2)', prefix);
     started timestamptz := clock_timestamp();
+    way     text := 'load';
+    reason  text := 'requested';
     done    record;
     took    float8;
 BEGIN
-    reason := coalesce(reason, freshet_private.reason_to_recompute(stream, before));
-    IF reason IS NULL THEN
+    IF NOT recompute THEN
+        SELECT * INTO way, reason FROM freshet_private.choose_way(stream, before);
+    END IF;
+    IF way = 'delta' THEN
         BEGIN
-            EXECUTE call INTO done USING true, for_leader;
+            EXECUTE call INTO done USING way, for_leader;
         EXCEPTION
         WHEN SQLSTATE 'FR003' THEN
             reason := SQLERRM;
@@ -73,24 +86,27 @@ BEGIN
         END;
     END IF;
     IF reason IS NOT NULL THEN
+        way := replace(way, 'delta', 'load');
         started := clock_timestamp();
-        EXECUTE call INTO done USING false, for_leader;
+        EXECUTE call INTO done USING way, for_leader;
     END IF;
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
+    took := freshet_private.elapsed_ms(started);
     IF before.frontier IS NULL THEN
         EXECUTE format('SELECT %sindex()', prefix);
     END IF;
 
-    took := freshet_private.elapsed_ms(started);
     UPDATE freshet_private.progress
     SET frontier = freshet_private.as_frontier(done.snapshot), data_timestamp = started, consecutive_errors = 0, last_error = NULL,
-        full_ms = CASE WHEN reason IS NULL THEN full_ms ELSE took END,
-        ms_per_change = CASE WHEN reason IS NULL AND done.changes >= 500 THEN (ms_per_change + took / done.changes) / 2
+        stateless = done.stateless,
+        -- Until the query has been timed by itself, guess low: recomputing too early costs little.
+        recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN took / 3 ELSE recompute_ms END,
+        ms_per_change = CASE WHEN way = 'delta' AND done.changes >= 500 THEN greatest(took / done.changes, ms_per_change / 2)
                         ELSE ms_per_change END
     WHERE id = stream.id;
     INSERT INTO freshet_private.history
-    VALUES (stream.id, started, took,
-            CASE WHEN reason IS NULL THEN 'differential' WHEN before.data_timestamp IS NULL THEN 'initial' ELSE 'full' END,
+    VALUES (stream.id, started, freshet_private.elapsed_ms(started),
+            CASE WHEN way = 'delta' THEN 'differential' WHEN before.data_timestamp IS NULL THEN 'initial' ELSE 'full' END,
             coalesce(reason, done.changes || ' changed rows'), done.inserted, done.deleted, NULL);
 END $$;
 
@@ -123,9 +139,9 @@ DECLARE
 BEGIN
     IF freshet_private.is_built(stream)
        AND NOT (pg_current_xact_id_if_assigned() IS NOT NULL AND freshet_private.has_writer(stream.captured_tables, false)) THEN
-        PERFORM freshet_private.refresh(stream, CASE WHEN recompute THEN 'requested' END, false);
+        PERFORM freshet_private.refresh(stream, recompute, false);
     ELSE
-        PERFORM freshet_private.reload(stream.id);
+        PERFORM freshet_private.reload(stream.id), pg_notify('freshet', '');
     END IF;
 END $$;
 
@@ -147,9 +163,10 @@ BEGIN
     ELSIF NOT freshet_private.is_built(stream) THEN
         RETURN 'unbuilt';
     ELSIF progress.frontier IS NULL OR threshold IS NOT NULL AND (
-              progress.consecutive_errors > 0 OR threshold = 1 AND (stream.clocked OR NOT stream.tracked)
+              progress.consecutive_errors > 0
+              OR threshold = 1 AND (stream.clocked OR NOT stream.tracked OR progress.stateless AND NOT stream.materialized_only)
               OR freshet_private.count_pending(target, progress.frontier, threshold) >= threshold) THEN
-        PERFORM freshet_private.refresh(stream, NULL, true);
+        PERFORM freshet_private.refresh(stream, false, true);
         RETURN 'refreshed';
     END IF;
     RETURN 'idle';

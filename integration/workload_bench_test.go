@@ -1,0 +1,118 @@
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"text/tabwriter"
+
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	benchScale   = flag.String("scale", "1", "scale factor of the workload benchmarks")
+	benchQueries = flag.String("queries", ".", "pattern for the names of the queries to benchmark")
+	benchShares  = flag.String("shares", "0.1,1,10,50", "percentages of the rows to change")
+)
+
+// BenchmarkTPCH times REFRESH STREAM TABLE, with default options but for a manual schedule, against REFRESH MATERIALIZED VIEW.
+func BenchmarkTPCH(b *testing.B) { benchmarkWorkload(b, "tpch") }
+
+// race is one query's two refreshes after one change, in milliseconds.
+type race struct{ stream, view float64 }
+
+func benchmarkWorkload(b *testing.B, folder string) {
+	w := loadWorkload(b, benchSite(b, "logical").newDatabase(b), folder, *benchScale, *benchQueries)
+	table := map[string][]string{"": {"view ms", "create ms"}}
+	views := map[string]float64{}
+	for _, name := range w.names {
+		w.writer.exec("CREATE MATERIALIZED VIEW view_" + name + " AS " + w.queries[name])
+		views[name] = w.timeView(name)
+		var created timings
+		created.time(func() { w.exec("CREATE STREAM TABLE " + name + " WITH (schedule = 'manual') AS " + w.queries[name]) })
+		table[name] = []string{fmt.Sprintf("%.0f", views[name]), fmt.Sprintf("%.0f", created[0])}
+	}
+	b.ReportMetric(0, "ns/op")
+	for _, amount := range append([]string{"one"}, strings.Split(*benchShares, ",")...) {
+		var races map[string]race
+		if percent, _ := strconv.ParseFloat(amount, 64); percent < 1 {
+			races = w.raceSmall(amount, views)
+		} else {
+			races = w.raceLarge(amount)
+		}
+		var gains []float64
+		logSum := 0.0
+		for _, name := range w.names {
+			gain := races[name].view / races[name].stream
+			gains, logSum = append(gains, gain), logSum+math.Log(gain)
+			way := w.value("SELECT left(action, 1) FROM freshet.refresh_history WHERE name = '" + name + "' ORDER BY started_at DESC LIMIT 1")
+			table[name] = append(table[name], fmt.Sprintf("%.1f", races[name].stream), fmt.Sprintf("%.2fx %s", gain, way))
+		}
+		table[""] = append(table[""], amount+": ms", "gain")
+		b.ReportMetric(math.Exp(logSum/float64(len(gains))), "x-mean-"+amount)
+		b.ReportMetric(slices.Min(gains), "x-worst-"+amount)
+	}
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+	for _, name := range append([]string{""}, w.names...) {
+		_, _ = fmt.Fprintf(out, "%s\t%s\t\n", name, strings.Join(table[name], "\t"))
+	}
+	require.NoError(b, out.Flush())
+}
+
+func (w *workload) timeView(name string) float64 {
+	var t timings
+	t.time(func() { w.writer.exec("REFRESH MATERIALIZED VIEW view_" + name) })
+	return t[0]
+}
+
+// changeAndCapture returns once the change is in the buffers: capture runs beside the writer, not in a refresh.
+func (w *workload) changeAndCapture(amount string) {
+	w.change(amount)
+	w.direct(w.t, "service").expect("SELECT freshet_private.fence('1 hour')", "t")
+}
+
+// raceSmall takes the median of several changes, too small to alter the time of recomputing.
+func (w *workload) raceSmall(amount string, views map[string]float64) map[string]race {
+	refreshes := map[string]timings{}
+	for range map[bool]int{true: 15, false: 5}[amount == "one"] {
+		w.changeAndCapture(amount)
+		for _, name := range w.names {
+			t := refreshes[name]
+			t.time(func() { w.exec("REFRESH STREAM TABLE " + name) })
+			refreshes[name] = t
+		}
+	}
+	races := map[string]race{}
+	for _, name := range w.names {
+		races[name] = race{refreshes[name].median(), views[name]}
+		if amount != "one" {
+			w.writer.agrees(name, w.queries[name])
+		}
+	}
+	return races
+}
+
+// raceLarge makes one change. Where the two refreshes come close it runs each up to three times, and takes each one's best.
+func (w *workload) raceLarge(amount string) map[string]race {
+	w.changeAndCapture(amount)
+	w.direct(w.t, "service").exec("VACUUM ANALYZE")
+	races := map[string]race{}
+	for _, name := range w.names {
+		var streams, views timings
+		for done := false; !done; {
+			views = append(views, w.timeView(name))
+			w.exec("BEGIN")
+			streams.time(func() { w.exec("REFRESH STREAM TABLE " + name) })
+			done = len(streams) == 3 || slices.Min(streams) < 1.1*slices.Min(views)
+			w.exec(map[bool]string{true: "COMMIT", false: "ROLLBACK"}[done])
+		}
+		races[name] = race{slices.Min(streams), slices.Min(views)}
+		w.writer.agrees(name, "TABLE view_"+name)
+	}
+	return races
+}

@@ -43,7 +43,6 @@ func (c *compiler) partitioned(input *relation, keys, columns []string, over fun
 		return c.recomputed(columns, over(input.name), c.hold(input).changed)
 	}
 	input = c.hold(c.searchable(input))
-	c.describe(over(input.name))
 	s := c.newStore(columns, over(input.name))
 	c.indexByHash(s, keys)
 	touched, gone := c.newKeySet(keys), c.newArray("gone", s.table)
@@ -62,7 +61,6 @@ func (c *compiler) fetch(s *store, gone array, from string) string {
 // recomputed keeps the result of a query, and runs it again when one of some conditions holds.
 // Only the rows that differ are written.
 func (c *compiler) recomputed(columns []string, query string, changed []string) *relation {
-	c.describe(query)
 	s := c.newStore(columns, query)
 	c.indexByHash(s, columns)
 	rows := c.present(s)

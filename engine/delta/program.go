@@ -66,7 +66,8 @@ func (c *compiler) program(recomputeReason string) Program {
 		fmt.Sprintf("CREATE TYPE %s AS (%s)", c.object("change"), list(
 			"snapshot pg_snapshot, changes bigint, hide tid[], add "+c.result.add.element+"[]",
 			each(c.stores, func(s *store) string { return fmt.Sprintf("%s tid[], %s %s[]", s.hide.name, s.add.name, s.table) }))),
-		c.changesFunction(), c.deltaFunction(), c.queryFunction(), c.indexFunction())
+		c.changesFunction(), c.deltaFunction(), c.indexFunction())
+	setup = append(setup, c.loadFunctions()...)
 	if len(c.lines) == 0 {
 		c.explain("query", "each changed row is filtered and projected by itself")
 	}
@@ -78,6 +79,7 @@ func block(variables, steps []string) string {
 }
 
 // deltaFunction is stable, so all of it runs on the snapshot of the statement that calls it.
+// Arrays would be copied to each parallel worker, and their lack of statistics makes sorting them look cheaper than hashing.
 func (c *compiler) deltaFunction() string {
 	variables := []string{"snapshot CONSTANT pg_snapshot := pg_current_snapshot();", "fetched record;", "changes bigint := 0;", "setting text;", "expected bigint;"}
 	steps := []string{fmt.Sprintf("fetched := %s(frontier, snapshot);", c.object("changes"))}
@@ -92,7 +94,8 @@ func (c *compiler) deltaFunction() string {
 	}
 	results := each(append([]*store{c.result}, c.stores...), func(s *store) string { return s.hide.name + ", " + s.add.name })
 	steps = slices.Concat(steps, c.steps, []string{"setting := freshet_internal.plan_afresh(false);", fmt.Sprintf("RETURN ROW(snapshot, changes, %s)::%s;", results, c.object("change"))})
-	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot) RETURNS %s\nLANGUAGE plpgsql STABLE AS %s",
+	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot) RETURNS %s\nLANGUAGE plpgsql STABLE\n"+
+		"SET max_parallel_workers_per_gather = 0 SET enable_mergejoin = off AS %s",
 		c.object("delta"), c.object("change"), syntax.QuoteText(block(append(variables, c.variables...), steps)))
 }
 

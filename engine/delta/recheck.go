@@ -39,6 +39,10 @@ func (c *compiler) causes(tree proto.Message, outer *relation, around cause) []c
 			conditions, _ := split(conjunctsOf(query.WhereClause), func(conjunct *pg.Node) bool {
 				return subset(references(conjunct), columnsOf(known)) && isHarmless(conjunct, known)
 			})
+			// Postgres can start from the changed rows only if nothing but equalities ties them, and those narrow enough.
+			if len(equatedColumns(conditions)) > 0 {
+				conditions, _ = split(conditions, func(conjunct *pg.Node) bool { return len(equatedColumns([]*pg.Node{conjunct})) > 0 })
+			}
 			own := cause{around.through, rows, slices.Concat(around.conditions, conditions)}
 			// Rows around a subquery matter only if it is tied to them.
 			if len(among(references(conditions...), columnsOf(around.through))) == 0 && len(conditions) > 0 {
@@ -70,19 +74,20 @@ func (c *compiler) recheck(input *relation, work *lateral) *relation {
 		ordinal = c.newName("c")
 		columns, numbering = append(columns, ordinal), `row_number() OVER (ORDER BY ROW(item.*)::text COLLATE "C") AS `+ordinal
 	}
-	outcomes := func(from, weight string) string {
+	outcomes := func(from, weight string, conjuncts []*pg.Node) string {
 		return "SELECT " + list(list(input.columns...), list(work.columns...), targetList(work.outputs), ordinal, weight) +
-			"\nFROM " + from + work.joined(numbering) + where(conjunction(work.conjuncts))
+			"\nFROM " + from + work.joined(numbering) + where(conjunction(conjuncts))
 	}
-	c.describe(outcomes(input.name, ""))
-	s := c.newStore(columns, outcomes(input.name, ""))
+	s := c.newStore(columns, outcomes(input.name, "", work.conjuncts))
 	c.indexByHash(s, input.columns)
 	present := c.present(s)
 
-	redo, gone := c.newArray("redo", c.rowType(input.columns)), c.newArray("gone", s.table)
+	redo := c.newArray("redo", c.rowType(input.columns))
+	found := c.newArray("found", redo.element)
 	hide := func(from string) string {
-		return c.into(fmt.Sprintf("SELECT %s || %s, %s || array_agg(s.ctid)\nFROM %s", gone.name, gone.gather(qualify("s.", columns)), s.hide.name, from), gone, s.hide)
+		return c.into(fmt.Sprintf("SELECT %s || array_agg(s.ctid)\nFROM %s", s.hide.name, from), s.hide)
 	}
+	// A row counts under the first cause that reaches it. That test gets a step of its own, where its size is known.
 	var unaffected []string
 	for _, k := range causes {
 		searched := equatedColumns(k.conditions)
@@ -90,22 +95,32 @@ func (c *compiler) recheck(input *relation, work *lateral) *relation {
 			rows.indexAll(searched)
 		}
 		if affected := k.affects(); len(k.changed.changed) > 0 && !slices.Contains(unaffected, "NOT "+affected) {
-			filter := where(append([]string{affected}, unaffected...)...)
-			c.emit(k.changed.condition(), hide(s.table+" s"+filter), c.extend(redo, "SELECT *, 1 FROM "+input.name+filter))
+			c.emit(k.changed.condition(), hide(s.table+" s"+where(affected)), c.collect(found, "SELECT *, 1 FROM "+input.name+where(affected)),
+				when(found.filled(), c.extend(redo, "SELECT * FROM "+found.rows()+where(unaffected...))))
 			unaffected = append(unaffected, "NOT "+affected)
 		}
 	}
-	copies := fmt.Sprintf("SELECT ctid, * FROM %s s WHERE %s LIMIT -d.w", s.table, c.identical("s.", "d.", input.columns))
+	copies := fmt.Sprintf("SELECT ctid FROM %s s WHERE %s LIMIT -d.w", s.table, c.identical("s.", "d.", input.columns))
 	if ordinal != "" {
-		copies = fmt.Sprintf("SELECT * FROM (SELECT ctid, *, row_number() OVER (PARTITION BY %s) AS copy FROM %s s WHERE %s) s WHERE copy <= -d.w",
+		copies = fmt.Sprintf("SELECT ctid FROM (SELECT ctid, row_number() OVER (PARTITION BY %s) AS copy FROM %s s WHERE %s) s WHERE copy <= -d.w",
 			ordinal, s.table, c.identical("s.", "d.", input.columns))
 	}
-	rest := c.newArray("rest", redo.element)
-	c.emit(input.condition(), c.collect(rest, "SELECT * FROM "+input.deltaRows("d")+where(unaffected...)),
-		when(rest.filled(),
-			byIndex(hide(fmt.Sprintf("(SELECT * FROM %s WHERE w < 0 OFFSET 0) d,\nLATERAL (%s) s", rest.rows(), copies))),
-			c.extend(redo, "SELECT * FROM "+rest.rows()+" WHERE w > 0")))
+	c.emit(input.condition(), c.collect(found, "SELECT * FROM "+input.deltaRows("d")+where(unaffected...)),
+		when(found.filled(),
+			byIndex(hide(fmt.Sprintf("(SELECT * FROM %s WHERE w < 0 OFFSET 0) d,\nLATERAL (%s) s", found.rows(), copies))),
+			c.extend(redo, "SELECT * FROM "+found.rows()+" WHERE w > 0")))
+	gone := c.newArray("gone", s.table)
+	c.emit(s.hide.filled(), c.fetch(s, gone, fmt.Sprintf("%s s WHERE ctid = ANY (ARRAY(SELECT unnest(%s)))", s.table, s.hide.name)))
+
+	// Tests that become joins go first, so that no plan runs a costlier subquery inside one's loop.
+	joins, others := split(work.conjuncts, func(conjunct *pg.Node) bool {
+		if not := conjunct.GetBoolExpr(); not.GetBoolop() == pg.BoolExprType_NOT_EXPR {
+			conjunct = not.Args[0]
+		}
+		return conjunct.GetSubLink().GetSubLinkType() == pg.SubLinkType_EXISTS_SUBLINK
+	})
+	passed := fmt.Sprintf("(SELECT * FROM %s%s OFFSET 0) d", redo.rows(), where(conjunction(joins)))
 	c.emit(redo.filled(), c.collect(s.add, fmt.Sprintf("SELECT %s FROM (%s) q, generate_series(1, w)", list(columns...),
-		indent(outcomes(redo.rows()+" d", "w")+"\nOFFSET 0"))))
+		indent(outcomes(passed, "w", others)+"\nOFFSET 0"))))
 	return c.replaced(s, gone)
 }

@@ -44,10 +44,26 @@ func applyChange(table, hide, add string) string {
 		when("change."+add+" IS NOT NULL", fmt.Sprintf("INSERT INTO %s SELECT * FROM unnest(change.%s);", table, add))
 }
 
-// queryFunction runs the query as it was written. A statement that writes is never run in parallel, but one inside a function is.
-func (c *compiler) queryFunction() string {
-	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE AS %s", c.object("query"), c.result.add.element,
-		syntax.QuoteText(block(nil, []string{"RETURN QUERY EXECUTE " + syntax.QuoteText(c.definingQuery()) + ";"})))
+// rowsFunction wraps a query. A statement that writes is never run in parallel, but one inside a function is.
+func (c *compiler) rowsFunction(name, rowType, query string, rows float64) string {
+	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f AS %s", c.object(name), rowType, rows,
+		syntax.QuoteText(block(nil, []string{"RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
+}
+
+// loadFunctions returns a function for the query as it was written, and moves into one the load of each
+// state table that reads only sources.
+func (c *compiler) loadFunctions() []string {
+	functions := []string{c.rowsFunction("query", c.result.add.element, c.definingQuery(), 1000)}
+	for _, s := range c.stores {
+		v := c.views[s.name]
+		if query := c.complete(v.load, maintaining); query == c.complete(v.load, planning) {
+			functions = append(functions, c.rowsFunction("load_"+s.name, s.table, c.complete(fmt.Sprintf("SELECT %s FROM %s",
+				each(s.columns, func(name string) string { return name + "::" + c.types[name].Type }), s.name), planning), max(1, c.estimate(v.load))))
+			v.load = "SELECT * FROM " + c.object("load_"+s.name) + "()"
+			defer func() { c.views[s.name] = v }() // later estimates must not meet a function that does not exist yet
+		}
+	}
+	return functions
 }
 
 func (c *compiler) definingQuery() string {

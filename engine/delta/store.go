@@ -19,6 +19,7 @@ type store struct {
 
 // newStore declares a state table that starts as the rows of a query.
 func (c *compiler) newStore(columns []string, load string) *store {
+	c.describe(load)
 	name := c.define("state", columns, load)
 	s := &store{name: name, table: c.object(name), columns: columns, rows: c.object(name)}
 	s.hide, s.add = c.newArray("hide", "tid"), c.newArray("add", s.table)

@@ -4,14 +4,15 @@ RETURN coalesce(has_table_privilege(freshet_internal.caller(), relation, 'SELECT
 
 -- The buffered changes that a frontier lacks, counted no further than a limit.
 CREATE OR REPLACE FUNCTION freshet_private.count_pending(target int, frontier pg_snapshot, at_most bigint)
-RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+RETURNS bigint LANGUAGE plpgsql STABLE SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
 DECLARE
     source  int;
     counted bigint;
     total   bigint := 0;
 BEGIN
     FOR source IN SELECT c.source FROM freshet_private.consumers c WHERE id = target LOOP
-        EXECUTE format('SELECT count(*) FROM (SELECT FROM freshet_private.s%s_buffer WHERE xid >= $1 OR xid = ANY ($2) LIMIT $3) b', source)
+        EXECUTE format('SELECT count(*) FROM (SELECT FROM freshet_private.s%1$s_buffer WHERE xid >= $1
+                        UNION ALL SELECT FROM freshet_private.s%1$s_buffer WHERE xid = ANY ($2) LIMIT $3) b', source)
         INTO counted USING pg_snapshot_xmax(frontier), ARRAY(SELECT pg_snapshot_xip(frontier)), at_most - total;
         total := total + counted;
         EXIT WHEN total >= at_most;

@@ -30,7 +30,8 @@ CREATE OR REPLACE FUNCTION freshet_private.choose_way(
     stream freshet_private.stream_tables, progress freshet_private.progress, OUT way text, OUT reason text)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    break_even CONSTANT bigint := greatest(1000, progress.recompute_ms / progress.ms_per_change);
+    -- A delta's cost is the less certain of the two, so it has to promise half.
+    break_even CONSTANT bigint := greatest(1000, progress.recompute_ms / progress.ms_per_change / 2);
 BEGIN
     way := 'load';
     IF progress.frontier IS NULL THEN
@@ -99,8 +100,8 @@ BEGIN
     UPDATE freshet_private.progress
     SET frontier = freshet_private.as_frontier(done.snapshot), data_timestamp = started, consecutive_errors = 0, last_error = NULL,
         stateless = done.stateless,
-        -- Until the query has been timed by itself, guess low: recomputing too early costs little.
-        recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN took / 3 ELSE recompute_ms END,
+        -- Until the query has been timed by itself, guess that writing the state took half of the load.
+        recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN took / 2 ELSE recompute_ms END,
         ms_per_change = CASE WHEN way = 'delta' AND done.changes >= 500 THEN greatest(took / done.changes, ms_per_change / 2)
                         ELSE ms_per_change END
     WHERE id = stream.id;

@@ -55,7 +55,7 @@ CREATE TABLE freshet_private.progress (
     last_sqlstate      text,
     stateless          boolean NOT NULL DEFAULT false, -- the state tables lag behind the frontier
     recompute_ms       float8,
-    ms_per_change      float8 NOT NULL DEFAULT 0.004
+    ms_per_change      float8 NOT NULL DEFAULT 0.001
 ) WITH (fillfactor = 30);
 
 CREATE TABLE freshet_private.history (

@@ -98,7 +98,7 @@ func (c *compiler) folded(input *relation, keys []string, calls []foldedCall) *r
 	state := c.present(s)
 	return &relation{
 		name: c.define("grouped", columns, g.combine(s.name, "")), columns: columns, costly: !g.single(), ready: g.single() && len(calls) > 0,
-		index:   func(column string) { state.indexAll([]string{column}) },
+		index: state.searchBy, grouped: true,
 		delta:   g.combine(gone.rows()+" s", "-1::bigint AS w") + "\nUNION ALL " + g.combine(s.add.rows()+" s", "1"),
 		changed: []string{gone.filled(), s.add.filled()},
 	}

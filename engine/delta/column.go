@@ -14,8 +14,10 @@ type Column struct {
 	// Builtin is the type's internal name if it is in pg_catalog.
 	Builtin string
 	Domain  bool
-	// Exact is set if equal values are identical, and Short if every value fits a B-tree.
-	Exact, Short, Hashable bool
+	// Exact is set if equal values are identical.
+	Exact, Hashable bool
+	// MaxBytes bounds a value's size in a B-tree, and is 0 if there is no bound or no order.
+	MaxBytes int
 	// Equal is the type's equality operator.
 	Equal string
 }

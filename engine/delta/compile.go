@@ -114,7 +114,7 @@ type compiler struct {
 	subqueries map[string]*subquery
 	clocks     map[string]*pg.Node
 	isArray    map[string]bool
-	sources    []*capturedSource
+	fetches    []*fetch
 	result     *store
 	emitted
 }

@@ -200,31 +200,3 @@ func (c *compiler) readJoin(join *pg.JoinExpr, s *scope, g *group, nullable bool
 	}
 	return joined
 }
-
-// buildGroup returns the rows of a group, with those of its columns that are needed.
-func (c *compiler) buildGroup(g *group, needed []string) *relation {
-	g = c.foldLaterals(g)
-	offered := g.offers()
-	needed = among(offered, needed)
-	// Subqueries are evaluated last, on the rows that every other condition has let through.
-	late, conjuncts := split(g.conjuncts, c.hasSubquery)
-	inUse := union(needed, among(offered, references(late...)))
-	if len(g.inputs) == 0 {
-		return c.evaluate(c.constant(nil, "SELECT"), g.conjuncts, nil)
-	}
-	joining := slices.DeleteFunc(slices.Clone(conjuncts), func(conjunct *pg.Node) bool {
-		return slices.ContainsFunc(g.inputs, func(in *input) bool { return subset(among(offered, references(conjunct)), in.offers()) })
-	})
-	var inputs []*relation
-	for _, in := range g.inputs {
-		var own []*pg.Node
-		own, conjuncts = split(conjuncts, func(conjunct *pg.Node) bool { return subset(among(offered, references(conjunct)), in.offers()) })
-		kept := among(in.offers(), union(inUse, references(joining...)))
-		inputs = append(inputs, c.evaluate(in.build(union(kept, references(own...))), own, passThrough(kept)))
-	}
-	if g.early != nil {
-		partials := g.early.reduce(inputs, references(slices.Concat(joining, late)...))
-		inUse, needed = union(inUse, partials), among(columnsOf(inputs), union(needed, partials))
-	}
-	return c.evaluate(c.join(inputs, joining, inUse), late, passThrough(needed))
-}

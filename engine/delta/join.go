@@ -16,6 +16,7 @@ func (c *compiler) join(inputs []*relation, conjuncts []*pg.Node, needed []strin
 	if len(inputs) == 1 {
 		return c.evaluate(inputs[0], conjuncts, passThrough(among(inputs[0].columns, needed)))
 	}
+	conjuncts = slices.Concat(conjuncts, c.impliedEqualities(conjuncts))
 	j := &joiner{compiler: c, columns: columnsOf(inputs), estimates: map[string]float64{}}
 	for _, input := range inputs {
 		var own []*pg.Node
@@ -108,7 +109,18 @@ func presentRows(relations []*relation) string {
 // size returns Postgres's estimate for the join of some inputs.
 func (j *joiner) size(some []*relation) float64 {
 	some = slices.SortedFunc(slices.Values(some), func(a, b *relation) int { return cmp.Compare(a.name, b.name) })
-	query := "SELECT FROM " + presentRows(some) + where(conjunction(j.between(nil, some)))
+	// Postgres multiplies the selectivities of a composite key's columns, and would make that join look tiny.
+	var tied [][]*relation
+	conjuncts := slices.DeleteFunc(j.between(nil, some), func(conjunct *pg.Node) bool {
+		if operands(conjunct, "=") == nil {
+			return false
+		}
+		pair := j.inputsOf(conjunct)
+		again := slices.ContainsFunc(tied, func(other []*relation) bool { return slices.Equal(pair, other) })
+		tied = append(tied, pair)
+		return again
+	})
+	query := "SELECT FROM " + presentRows(some) + where(conjunction(conjuncts))
 	if _, known := j.estimates[query]; !known {
 		j.estimates[query] = j.estimate(query)
 	}
@@ -131,16 +143,18 @@ func (j *joiner) order(start *relation) []*relation {
 }
 
 func (j *joiner) build() *relation {
-	rows := relation{columns: j.kept, unsound: true, index: func(column string) {
+	rows := relation{columns: j.kept, unsound: true, index: func(columns []string) {
 		for _, input := range j.inputs {
-			input.indexAll([]string{column})
+			input.searchBy(columns)
 		}
 	}}
 	query := "SELECT " + list(j.kept...) + "\nFROM " + presentRows(j.inputs) + where(conjunction(j.conjuncts))
 	j.describe(query)
 	rows.name = j.define("join", j.kept, query)
-	for _, column := range equatedColumns(j.conjuncts) {
-		rows.index(column)
+	for i, input := range j.inputs {
+		for _, other := range j.inputs[:i] {
+			rows.index(equatedColumns(j.between([]*relation{input}, []*relation{other})))
+		}
 	}
 	// Inputs with stored old rows go first. Then comes the largest, which changes most and so should meet no other old rows.
 	rank := map[*relation]float64{}

@@ -103,6 +103,6 @@ func (c *compiler) expand(input *relation, item *lateral) *relation {
 	return &relation{
 		name: c.define("lateral", columns, "SELECT "+list(columns...)+"\nFROM "+input.name+item.joined("")), columns: columns,
 		delta:   "SELECT " + list(list(columns...), "w") + "\nFROM " + input.deltaRows("d") + item.joined(""),
-		changed: input.changed, costly: input.costly, index: func(column string) { input.indexAll([]string{column}) },
+		changed: input.changed, costly: input.costly, index: input.searchBy,
 	}
 }

@@ -2,7 +2,6 @@ package delta
 
 import (
 	"fmt"
-	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 )
@@ -30,9 +29,6 @@ func (c *compiler) distinctOn(input *relation, keys []string, order []sortKey) *
 	})
 }
 
-// maxIndexKeys keeps an index entry within a B-tree page.
-const maxIndexKeys = 2
-
 // limit keeps all the candidate rows in an ordered index, from which the first ones are read again.
 func (c *compiler) limit(input *relation, order []sortKey, query *pg.SelectStmt) *relation {
 	if !hasLimit(query) {
@@ -42,11 +38,7 @@ func (c *compiler) limit(input *relation, order []sortKey, query *pg.SelectStmt)
 		refuse("its LIMIT or OFFSET is not a constant")
 	}
 	input = c.stored(input)
-	indexed := order[:min(len(order), maxIndexKeys)]
-	if long := slices.IndexFunc(indexed, func(key sortKey) bool { return !c.types[key.column].Short }); long >= 0 {
-		indexed = indexed[:long]
-	}
-	if len(indexed) > 0 {
+	if indexed := order[:c.fitting(mapped(order, func(key sortKey) string { return key.column }))]; len(indexed) > 0 {
 		input.store.addIndex("(" + each(indexed, sortKey.String) + ")")
 	}
 	bounds := clause("ORDER BY", each(order, sortKey.String))

@@ -40,9 +40,9 @@ func (c *compiler) outerJoin(left, right *relation, on []*pg.Node, full bool, ne
 	}
 	all := c.unionAll(columns, parts...)
 	all.name = c.define("outer", columns, fmt.Sprintf("SELECT %s\nFROM %s %s JOIN %s ON %s", list(columns...), left.name, kind, right.name, cmp.Or(conjunction(on), "true")))
-	all.index = func(column string) {
-		left.indexAll([]string{column})
-		right.indexAll([]string{column})
+	all.index = func(columns []string) {
+		left.searchBy(columns)
+		right.searchBy(columns)
 	}
 	c.explain(kind+" JOIN", "an inner join, plus the rows without a partner, which are stored and checked again when a partner comes or goes")
 	return all

@@ -26,7 +26,7 @@ func (c *compiler) matching(input *relation, set keySet) string {
 	if len(set.keys) == 0 {
 		return input.name
 	}
-	input.indexAll(set.keys[:1])
+	input.searchBy(set.keys)
 	var equal, null []string
 	for _, key := range set.keys {
 		equal, null = append(equal, fmt.Sprintf("k.%[1]s %[2]s i.%[1]s", key, c.types[key].Equal)), append(null, key+" IS NOT DISTINCT FROM NULL")

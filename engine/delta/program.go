@@ -46,7 +46,7 @@ func (c *compiler) recomputeResult(reason string) {
 	changed := []string{fmt.Sprint(c.query.Clocked || c.query.Untracked != "")}
 	for i, source := range c.query.Relations {
 		if source.View == "" && c.query.Untracked == "" {
-			changed = append(changed, c.captured(&c.query.Relations[i], false).delta.filled())
+			changed = append(changed, c.anyChange(&c.query.Relations[i], false)...)
 		}
 	}
 	c.emit(strings.Join(changed, " OR "), fmt.Sprintf("RAISE '%%', %s USING ERRCODE = 'FR003';", syntax.QuoteText("it has no incremental plan: "+reason)))
@@ -54,9 +54,10 @@ func (c *compiler) recomputeResult(reason string) {
 }
 
 func (c *compiler) program(recomputeReason string) Program {
+	c.dropUnusedFetches()
 	setup := slices.Clone(c.rowTypes)
-	for _, source := range c.sources {
-		setup = append(setup, fmt.Sprintf("CREATE TYPE %s AS (%s)", source.delta.element, list(c.declare(source.columns), "w bigint")))
+	for _, f := range c.fetches {
+		setup = append(setup, fmt.Sprintf("CREATE TYPE %s AS (%s)", f.into.element, list(c.declare(f.columns), "w bigint")))
 	}
 	for _, s := range c.stores {
 		setup = append(setup, fmt.Sprintf("CREATE TABLE %s (%s) WITH (vacuum_truncate = false)", s.table, c.declare(s.columns)))
@@ -74,6 +75,9 @@ func (c *compiler) program(recomputeReason string) Program {
 	return Program{Setup: setup, Refresh: c.refreshBody(), RecomputeReason: recomputeReason, Explanation: c.lines}
 }
 
+// workMem lets a delta or a difference be netted in memory. Its rows are in memory already.
+const workMem = "32MB"
+
 func block(variables, steps []string) string {
 	return fmt.Sprintf("\n#variable_conflict use_column\nDECLARE\n    %s\nBEGIN\n    %s\nEND\n", shift(joinText(variables, "\n")), shift(joinText(steps, "\n")))
 }
@@ -83,19 +87,19 @@ func block(variables, steps []string) string {
 func (c *compiler) deltaFunction() string {
 	variables := []string{"snapshot CONSTANT pg_snapshot := pg_current_snapshot();", "fetched record;", "changes bigint := 0;", "setting text;", "expected bigint;"}
 	steps := []string{fmt.Sprintf("fetched := %s(frontier, snapshot);", c.object("changes"))}
-	if len(c.sources) == 0 {
+	if len(c.fetches) == 0 {
 		steps = nil
 	}
-	for _, source := range c.sources {
-		name := source.delta.name
-		variables = append(variables, name+" "+source.delta.element+"[];")
-		steps = append(steps, when("fetched."+source.delta.filled(),
+	for _, f := range c.fetches {
+		name := f.into.name
+		variables = append(variables, name+" "+f.into.element+"[];")
+		steps = append(steps, when("fetched."+f.into.filled(),
 			fmt.Sprintf("%[1]s := fetched.%[1]s;\nchanges := changes + cardinality(%[1]s);", name)))
 	}
 	results := each(append([]*store{c.result}, c.stores...), func(s *store) string { return s.hide.name + ", " + s.add.name })
 	steps = slices.Concat(steps, c.steps, []string{"setting := freshet_internal.plan_afresh(false);", fmt.Sprintf("RETURN ROW(snapshot, changes, %s)::%s;", results, c.object("change"))})
 	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot) RETURNS %s\nLANGUAGE plpgsql STABLE\n"+
-		"SET max_parallel_workers_per_gather = 0 SET enable_mergejoin = off AS %s",
+		"SET max_parallel_workers_per_gather = 0 SET enable_mergejoin = off SET work_mem = '"+workMem+"' AS %s",
 		c.object("delta"), c.object("change"), syntax.QuoteText(block(append(variables, c.variables...), steps)))
 }
 

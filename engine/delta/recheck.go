@@ -92,7 +92,7 @@ func (c *compiler) recheck(input *relation, work *lateral) *relation {
 	for _, k := range causes {
 		searched := equatedColumns(k.conditions)
 		for _, rows := range slices.Concat([]*relation{input, &present, k.changed}, k.through) {
-			rows.indexAll(searched)
+			rows.searchBy(searched)
 		}
 		if affected := k.affects(); len(k.changed.changed) > 0 && !slices.Contains(unaffected, "NOT "+affected) {
 			c.emit(k.changed.condition(), hide(s.table+" s"+where(affected)), c.collect(found, "SELECT *, 1 FROM "+input.name+where(affected)),

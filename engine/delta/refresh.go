@@ -23,7 +23,7 @@ func (c *compiler) refreshBody() string {
 		fmt.Sprintf("setting := set_config('freshet.refreshing', %s::regclass::oid::text, true);", syntax.QuoteText(c.query.Table)),
 		fmt.Sprintf("stateless := way = 'query' AND %t;", len(c.stores) > 0),
 		// A recompute is planned as the query itself would be.
-		when("way <> 'delta'", "SET LOCAL jit TO DEFAULT;", "SET LOCAL random_page_cost TO DEFAULT;"),
+		when("way <> 'delta'", "SET LOCAL jit TO DEFAULT;", "SET LOCAL random_page_cost TO DEFAULT;", "SET LOCAL work_mem = '"+workMem+"';"),
 		"IF way = 'delta' THEN\n    " + shift(strings.Join(apply, "\n")),
 		"ELSIF way = 'query' THEN",
 		"    EXECUTE " + syntax.QuoteText(c.loadStatement(nil, c.reconcile(c.object("query")+"() q"))) + results,
@@ -46,8 +46,8 @@ func applyChange(table, hide, add string) string {
 
 // rowsFunction wraps a query. A statement that writes is never run in parallel, but one inside a function is.
 func (c *compiler) rowsFunction(name, rowType, query string, rows float64) string {
-	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f AS %s", c.object(name), rowType, rows,
-		syntax.QuoteText(block(nil, []string{"RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
+	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f SET work_mem FROM CURRENT AS %s", c.object(name), rowType, rows,
+		syntax.QuoteText(block(nil, []string{"PERFORM set_config('work_mem', NULL, true);", "RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
 }
 
 // loadFunctions returns a function for the query as it was written, and moves into one the load of each
@@ -93,5 +93,5 @@ func (c *compiler) reconcile(fresh string) string {
 	return fmt.Sprintf(`difference AS MATERIALIZED (%[1]s),
 deleted AS (DELETE FROM %[2]s WHERE ctid = ANY (ARRAY(SELECT unnest(places[1:-w]) FROM difference WHERE w < 0)) RETURNING 1),
 inserted AS (INSERT INTO %[2]s SELECT %[3]s FROM difference, generate_series(1, w) WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)`,
-		indent(c.netted(c.result.columns, both, "array_agg(place) FILTER (WHERE w < 0) AS places", "sum(w) <> 0")), c.result.table, columns)
+		indent(c.netted(c.result.columns, both, "array_agg(place) FILTER (WHERE w < 0) AS places", "sum(w::int) <> 0")), c.result.table, columns)
 }

@@ -28,10 +28,14 @@ type relation struct {
 	unsound bool
 	// costly is set if some of its present rows cannot be had without computing them all.
 	costly bool
-	// index says that the present rows will be searched by a column.
-	index func(column string)
+	// grouped is set if its rows are those of a folded GROUP BY.
+	grouped bool
+	// index says that the present rows will be searched by some of its columns together.
+	index func(columns []string)
 	// store is set if the present rows are those of a state table.
 	store *store
+	// fetch is set if the delta comes straight from the buffers.
+	fetch *fetch
 }
 
 func (r *relation) condition() string {
@@ -46,13 +50,14 @@ func (r *relation) deltaRows(alias string) string {
 	return "(" + indent(r.delta) + ") " + alias
 }
 
-func (r *relation) indexAll(columns []string) {
-	for _, column := range among(columns, r.columns) {
-		r.index(column)
+// searchBy asks for an index on those of some columns that the relation has.
+func (r *relation) searchBy(columns []string) {
+	if own := among(columns, r.columns); len(own) > 0 {
+		r.index(own)
 	}
 }
 
-func noIndex(string) {}
+func noIndex([]string) {}
 
 // view is the definition of a common table expression.
 type view struct {
@@ -93,7 +98,9 @@ func (c *compiler) define(kind string, columns []string, query string) string {
 func (c *compiler) withBaseTypes(columns []string, query string) string {
 	described := c.describe(query)
 	for i, column := range columns {
-		c.types[column] = described[i]
+		if c.types[column].Type == "" { // a source's column keeps its name
+			c.types[column] = described[i]
+		}
 	}
 	if !slices.ContainsFunc(described, func(column Column) bool { return column.Domain }) {
 		return query
@@ -213,6 +220,7 @@ func targetList(outputs []output) string {
 
 // project filters and projects by expressions that read nothing but the row.
 func (c *compiler) project(input *relation, conjuncts []*pg.Node, outputs []output) *relation {
+	input, conjuncts = c.pushDown(input, conjuncts, references(expressionsOf(outputs)...))
 	columns, targets, filter := namesOf(outputs), targetList(outputs), where(conjunction(conjuncts))
 	if filter == "" && targets == list(input.columns...) {
 		return input
@@ -232,9 +240,13 @@ func (c *compiler) project(input *relation, conjuncts []*pg.Node, outputs []outp
 	return &relation{
 		name: c.define("project", columns, "SELECT "+targets+"\nFROM "+input.name+filter), columns: columns,
 		delta:   "SELECT " + list(targets, "w") + "\nFROM " + input.deltaRows("d") + filter,
-		changed: input.changed, unsound: input.unsound, costly: input.costly,
-		ready: input.ready && filter == "" && len(columns) >= len(input.columns),
-		index: func(column string) { input.indexAll([]string{origin[column]}) },
+		changed: input.changed, unsound: input.unsound,
+		// A filter may leave few of many groups, and the changed ones of those have no index.
+		costly: input.costly || input.grouped && filter != "", grouped: input.grouped,
+		ready: (input.ready || input.held != "") && filter == "" && len(columns) >= len(input.columns),
+		index: func(columns []string) {
+			input.searchBy(mapped(columns, func(name string) string { return origin[name] }))
+		},
 	}
 }
 
@@ -254,9 +266,9 @@ func (c *compiler) unionAll(columns []string, arms ...*relation) *relation {
 	}
 	all.name = c.define("union", columns, fmt.Sprintf("SELECT * FROM (%s) u%s", indent(strings.Join(rows, "\nUNION ALL ")), aliases(columns)))
 	all.delta = fmt.Sprintf("SELECT * FROM (%s) u (%s)", indent(strings.Join(deltas, "\nUNION ALL ")), list(list(columns...), "w"))
-	all.index = func(column string) {
+	all.index = func(searched []string) {
 		for _, arm := range arms {
-			arm.index(arm.columns[slices.Index(columns, column)])
+			arm.index(mapped(searched, func(name string) string { return arm.columns[slices.Index(columns, name)] }))
 		}
 	}
 	return all

@@ -71,7 +71,7 @@ func (c *compiler) changesUnder(query *pg.SelectStmt) []string {
 		if source := c.lookUp(table); source != nil && source.View != "" {
 			changed = union(changed, c.changesUnder(parseSelect(source.View)))
 		} else if source != nil {
-			changed = union(changed, []string{c.captured(source, !table.Inh).delta.filled()})
+			changed = union(changed, c.anyChange(source, !table.Inh))
 		}
 	}
 	return changed

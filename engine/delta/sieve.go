@@ -57,26 +57,28 @@ func (c *compiler) sieve(input *relation, conjunct *pg.Node) *relation {
 	})
 	query := "SELECT * FROM " + input.name + where(sql(conjunct))
 	c.describe(query)
-	crossings := slices.Concat(c.crossing(input, conjunct, former, 1), c.crossing(input, former, conjunct, -1))
 	delta := c.newArray("sieved", c.rowType(input.columns))
 	c.emit(input.condition(), c.collect(delta, "SELECT * FROM "+input.deltaRows("d")+where(sql(former))))
 	if len(moved) > 0 {
-		c.emit(strings.Join(moved, " OR "), c.extend(delta, strings.Join(crossings, "\nUNION ALL ")))
+		c.emit(strings.Join(moved, " OR "), c.extend(delta, c.crossings(input, conjunct, former)))
 	}
 	c.explain("comparison with a changing value", "when the value moves, only the rows that cross it change")
 	return heldIn(relation{name: c.define("sieve", input.columns, query), columns: input.columns, unsound: true, index: input.index}, delta)
 }
 
-// crossing returns queries for the rows that meet one form of a condition and not the other.
-func (c *compiler) crossing(input *relation, met, unmet *pg.Node, weight int) []string {
-	rows := fmt.Sprintf("SELECT *, %d FROM %s", weight, input.name)
-	sides := operands(unmet, "<", "<=", ">", ">=")
+// crossings returns the query for the rows on which the present and the former condition disagree.
+func (c *compiler) crossings(input *relation, now, former *pg.Node) string {
+	rows := fmt.Sprintf("SELECT *, CASE WHEN %s THEN 1 ELSE -1 END FROM %s", sql(now), input.name)
+	differ := fmt.Sprintf("(%s IS TRUE) <> (%s IS TRUE)", sql(now), sql(former))
+	comparisons := []string{"<", "<=", ">", ">="}
+	sides := operands(now, comparisons...)
 	for i, bound := range sides {
-		if len(among(references(bound), input.columns)) == 0 {
-			// NOT turns into the opposite comparison, and the two make a range for an index.
-			input.indexAll([]string{columnName(sides[1-i])})
-			return []string{rows + where(sql(met), "NOT "+sql(unmet)), rows + where(sql(met), sql(bound)+" IS NULL")}
+		if len(among(references(bound), input.columns)) == 0 && !c.readsRelations(sides[1-i]) {
+			// NOT turns into the opposite comparison, and each pair makes a range for an index.
+			input.searchBy([]string{columnName(sides[1-i])})
+			return rows + where(fmt.Sprintf("%[1]s AND NOT %[2]s OR %[2]s AND NOT %[1]s", sql(now), sql(former))) + "\nUNION ALL " +
+				rows + where(fmt.Sprintf("num_nulls(%s, %s) = 1", sql(bound), sql(operands(former, comparisons...)[i])), differ)
 		}
 	}
-	return []string{rows + where(sql(met), sql(unmet)+" IS NOT TRUE")}
+	return rows + where(differ)
 }

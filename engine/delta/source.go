@@ -3,22 +3,11 @@ package delta
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"freshet/rewrite/syntax"
 )
-
-// capturedSource is the netted changes of one table, shared by all its occurrences in the query.
-type capturedSource struct {
-	*Source
-	// only leaves out the table's children.
-	only bool
-	// columns names Source.Used in the delta.
-	columns []string
-	delta   array
-}
 
 func (c *compiler) lookUp(table *pg.RangeVar) *Source {
 	i := slices.IndexFunc(c.query.Relations, func(s Source) bool { return s.Schema == table.Schemaname && s.Name == table.Relname })
@@ -26,22 +15,6 @@ func (c *compiler) lookUp(table *pg.RangeVar) *Source {
 		return nil
 	}
 	return &c.query.Relations[i]
-}
-
-func (c *compiler) captured(source *Source, only bool) *capturedSource {
-	for _, known := range c.sources {
-		if known.Source == source && known.only == only {
-			return known
-		}
-	}
-	captured := &capturedSource{Source: source, only: only}
-	for _, column := range source.Used {
-		name := c.newName("c")
-		captured.columns, c.types[name] = append(captured.columns, name), column
-	}
-	captured.delta = array{c.newName("changes"), c.object(c.newName("row"))}
-	c.sources, c.isArray[captured.delta.name] = append(c.sources, captured), true
-	return captured
 }
 
 // baseValue returns a table's column without its domain.
@@ -57,73 +30,70 @@ const adviceRows = 1000
 
 // scan returns one occurrence of a table. wanted names its columns by position; "" leaves one out.
 func (c *compiler) scan(source *Source, only bool, wanted []string) *relation {
-	captured := c.captured(source, only)
-	var columns, present, changed []string
 	for position, name := range wanted {
-		if name == "" {
-			continue
-		}
 		i := slices.IndexFunc(source.Used, func(used Column) bool { return used.Name == source.ColumnNames[position] })
-		if i < 0 {
+		if name != "" && i < 0 {
 			refuse("column %q is not captured", source.ColumnNames[position])
+		} else if name != "" {
+			c.types[name] = source.Used[i]
 		}
-		c.types[name] = source.Used[i]
-		columns = append(columns, name)
-		present, changed = append(present, baseValue(source.Used[i])+" AS "+name), append(changed, captured.columns[i]+" AS "+name)
 	}
-	from := source.Qualified
+	columns, from := present(wanted), source.Qualified
 	if only {
 		from = "ONLY " + from
 	}
-	return &relation{
-		name: c.define("source", columns, "SELECT "+list(present...)+" FROM "+from), columns: columns,
-		delta: "SELECT " + list(list(changed...), "w") + " FROM " + captured.delta.rows(), changed: []string{captured.delta.filled()},
-		ready: len(columns) == len(source.Used),
-		index: func(column string) {
-			if name := c.types[column].Name; source.Rows >= adviceRows && !slices.Contains(source.Indexed, name) {
-				c.explain("missing index", fmt.Sprintf("CREATE INDEX ON %s (%s);", source.Qualified, syntax.QuoteName(name)))
+	return c.fetched(relation{
+		name:    c.define("source", columns, "SELECT "+each(columns, func(name string) string { return baseValue(c.types[name]) + " AS " + name })+" FROM "+from),
+		columns: columns,
+		index: func(searched []string) {
+			names := mapped(searched, func(column string) string { return c.types[column].Name })
+			if source.Rows >= adviceRows && len(among(names, source.Indexed)) == 0 {
+				c.explain("missing index", fmt.Sprintf("CREATE INDEX ON %s (%s);", source.Qualified, each(names, syntax.QuoteName)))
 			}
 		},
-	}
+	}, fetch{Source: source, only: only, read: columns})
 }
 
-func (c *compiler) fenced() bool {
-	return slices.ContainsFunc(c.query.Relations, func(s Source) bool {
-		return slices.ContainsFunc(s.Buffers, func(b Buffer) bool { return b.Fenced })
+// anyChange returns the condition that a table has changed in the columns in use.
+func (c *compiler) anyChange(source *Source, only bool) []string {
+	return c.scan(source, only, mapped(source.ColumnNames, func(name string) string {
+		if slices.ContainsFunc(source.Used, func(used Column) bool { return used.Name == name }) {
+			return c.newName("c")
+		}
+		return ""
+	})).changed
+}
+
+// pushDown has the buffer's reader test the conditions that it safely can, and keep only the columns still
+// needed. It returns the other conditions.
+func (c *compiler) pushDown(input *relation, conjuncts []*pg.Node, needed []string) (*relation, []*pg.Node) {
+	plain, rest := split(conjuncts, isPlainTest)
+	columns := among(input.columns, union(needed, references(rest...)))
+	if input.fetch == nil || len(plain) == 0 && len(columns) == len(input.columns) {
+		return input, conjuncts
+	}
+	narrower := *input.fetch
+	narrower.filter = slices.Concat(narrower.filter, plain)
+	name := c.define("filter", columns, "SELECT "+list(columns...)+" FROM "+input.name+where(conjunction(plain)))
+	return c.fetched(relation{name: name, columns: columns, index: input.index}, narrower), rest
+}
+
+// isPlainTest reports whether a condition only compares columns and constants by built-in operators. It
+// will run as the service role and on row versions that never committed, so it must call nothing and never fail.
+func isPlainTest(condition *pg.Node) bool {
+	return !slices.ContainsFunc(syntax.Find[*pg.Node](condition), func(node *pg.Node) bool {
+		switch n := node.Node.(type) {
+		case *pg.Node_ColumnRef, *pg.Node_AConst, *pg.Node_String_, *pg.Node_BoolExpr, *pg.Node_NullTest, *pg.Node_AArrayExpr, *pg.Node_Integer:
+			return false
+		case *pg.Node_TypeCast:
+			name := syntax.Strings(n.TypeCast.TypeName.Names)
+			return len(name) > 1 && name[0] != "pg_catalog" || len(references(node)) > 0 && name[len(name)-1] != "text"
+		case *pg.Node_AExpr:
+			operator := syntax.Strings(n.AExpr.Name)
+			compares := slices.Contains([]string{"=", "<>", "<", ">", "<=", ">="}, operator[0]) ||
+				slices.Contains([]string{"~~", "!~~"}, operator[0]) && len(references(n.AExpr.Rexpr)) == 0
+			return len(operator) > 1 || !compares && len(references(node)) > 0
+		}
+		return true
 	})
-}
-
-// changesFunction returns the function that reads the buffers for the owner, who has no right to them.
-// Behind a fence it is volatile, which gives it a fresh snapshot that sees what capture has just written.
-func (c *compiler) changesFunction() string {
-	volatility, pending := "STABLE", "(xid >= unseen OR xid = ANY (running))"
-	if c.fenced() {
-		volatility, pending = "VOLATILE", pending+" AND pg_visible_in_snapshot(xid, snapshot)"
-	}
-	var results, steps []string
-	for _, source := range c.sources {
-		results = append(results, "OUT "+source.delta.name+" "+source.delta.element+"[]")
-		var buffers []string
-		for _, buffer := range source.Buffers {
-			if buffer.Own || !source.only {
-				buffers = append(buffers, fmt.Sprintf("SELECT %s FROM freshet_private.s%d_buffer\nWHERE %s",
-					list(each(source.Used, func(used Column) string { return fmt.Sprintf("a%d", buffer.Attnums[used.Name]) }), "w"), buffer.Source, pending))
-			}
-		}
-		if len(buffers) == 0 {
-			continue
-		}
-		values := list(list(source.columns...), "w")
-		net := c.netted(source.columns, fmt.Sprintf("(%s) d (%s)", indent(strings.Join(buffers, "\nUNION ALL ")), values),
-			"bool_or(w = 0) AS marked", "sum(w) <> 0 OR bool_or(w = 0)")
-		steps = append(steps, fmt.Sprintf("SELECT %s, bool_or(marked) FROM (%s) q\nINTO %s, unsent;", source.delta.gather(values), indent(net), source.delta.name),
-			when("unsent", fmt.Sprintf("RAISE '%% was truncated or altered', %s USING ERRCODE = 'FR003';", syntax.QuoteText(source.Qualified))))
-	}
-	return fmt.Sprintf(`CREATE FUNCTION %s(%s)
-LANGUAGE plpgsql %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS %s`,
-		c.object("changes"), list("frontier pg_snapshot", "snapshot pg_snapshot", "OUT unsent boolean", list(results...)), volatility,
-		syntax.QuoteText(block([]string{
-			"unseen CONSTANT xid8 := pg_snapshot_xmax(frontier);",
-			"running CONSTANT xid8[] := string_to_array(split_part(frontier::text, ':', 3), ',');",
-		}, steps)))
 }

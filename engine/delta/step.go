@@ -9,11 +9,12 @@ import (
 	"freshet/rewrite/syntax"
 )
 
-// A statement is planned afresh when its arrays hold more rows than these. A cached plan expects a few
-// rows and reaches for indexes, where many may want a hash join. Without a table to search, it matters less.
+// A statement is planned afresh when its arrays hold more rows than these. A cached plan expects a few rows
+// and reaches for indexes, which is sound for thousands. But in a subquery, or laid over a state table, an
+// array may be scanned once for each row of another.
 const (
-	largeForSearch = 1000
-	largeForSums   = 10_000
+	largeIfScannedOnce = 20_000
+	largeIfRescanned   = 1000
 )
 
 // indent sets multi-line SQL off inside parentheses. Line breaks inside literals and names stay as they are.
@@ -76,9 +77,9 @@ func (c *compiler) extend(into array, query string) string {
 
 // into returns the step that runs a query of one row and keeps its arrays.
 func (c *compiler) into(query string, arrays ...array) string {
-	statement, large := c.complete(query, maintaining), largeForSearch
-	if statement == query && !strings.Contains(query, "EXISTS") {
-		large = largeForSums
+	statement, large := c.complete(query, maintaining), largeIfRescanned
+	if !strings.Contains(statement, "EXISTS") && !strings.Contains(statement, "OFFSET 0") {
+		large = largeIfScannedOnce
 	}
 	var sizes []string
 	for _, scan := range arrayScan.FindAllStringSubmatch(statement, -1) {
@@ -119,7 +120,7 @@ func (c *compiler) netted(columns []string, from, extra, having string) string {
 		}
 		return "freshet_internal.any_of(" + column + ") AS " + column
 	})
-	return fmt.Sprintf("SELECT %s\nFROM %s%s\nHAVING %s", list(targets, "sum(w) AS w", extra), from, clause("GROUP BY", c.image("d.", columns)), having)
+	return fmt.Sprintf("SELECT %s\nFROM %s%s\nHAVING %s", list(targets, "sum(w::int) AS w", extra), from, clause("GROUP BY", c.image("d.", columns)), having)
 }
 
 // hold nets a relation's delta and keeps it in a variable, for use more than once.
@@ -133,7 +134,7 @@ func (c *compiler) hold(input *relation) *relation {
 	if len(input.changed) == 0 {
 		held.changed = nil
 	} else {
-		c.emit(input.condition(), c.collect(delta, c.netted(input.columns, input.deltaRows("d"), "", "sum(w) <> 0")))
+		c.emit(input.condition(), c.collect(delta, c.netted(input.columns, input.deltaRows("d"), "", "sum(w::int) <> 0")))
 	}
 	return held
 }

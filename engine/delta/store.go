@@ -43,16 +43,36 @@ func (c *compiler) indexByHash(s *store, columns []string) {
 	s.addIndex("(" + c.hash("", columns) + ")")
 }
 
+// These keep an index entry within a B-tree page and within what Postgres allows.
+const (
+	maxKeyBytes   = 2400
+	maxKeyColumns = 32
+)
+
+// fitting returns how many leading columns are sure to fit in a B-tree.
+func (c *compiler) fitting(columns []string) int {
+	bytes := 0
+	for i, column := range columns {
+		if bytes += c.types[column].MaxBytes; c.types[column].MaxBytes == 0 || bytes > maxKeyBytes || i == maxKeyColumns {
+			return i
+		}
+	}
+	return len(columns)
+}
+
 // present returns the relation of a store's rows, as yet without a delta.
 func (c *compiler) present(s *store) relation {
-	return relation{name: s.name, columns: s.columns, store: s, index: func(column string) {
-		switch t := c.types[column]; {
-		case t.Short:
-			s.addIndex("(" + column + ")")
-		case t.Builtin == "text" && t.Exact: // unlike a B-tree it takes long values, and unlike a hash index many equal ones
-			s.addIndex("USING spgist (" + column + ")")
-		case t.Hashable:
-			s.addIndex("USING hash (" + column + ")")
+	return relation{name: s.name, columns: s.columns, store: s, index: func(columns []string) {
+		short, long := split(columns, func(column string) bool { return c.fitting([]string{column}) == 1 })
+		if len(short) > 0 {
+			s.addIndex("(" + list(short[:c.fitting(short)]...) + ")")
+		}
+		for _, column := range long {
+			if t := c.types[column]; t.Builtin == "text" && t.Exact {
+				s.addIndex("USING spgist (" + column + ")") // unlike a B-tree it takes long values, and unlike a hash index many equal ones
+			} else if t.Hashable {
+				s.addIndex("USING hash (" + column + ")")
+			}
 		}
 	}}
 }

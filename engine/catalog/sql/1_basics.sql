@@ -86,7 +86,7 @@ BEGIN
         'CREATE OR REPLACE FUNCTION %I.%s %s LANGUAGE plpgsql SECURITY DEFINER %s
          SET standard_conforming_strings = on SET transform_null_equals = off SET jit = off
          SET plan_cache_mode = force_generic_plan SET enable_seqscan = on SET enable_bitmapscan = on
-         SET random_page_cost = 1.1 AS %L',
+         SET random_page_cost = 1.1 SET work_mem FROM CURRENT AS %L',
         schema, signature, attributes,
         (SELECT string_agg(format('SET %I = %s', key,
                                   CASE key WHEN 'search_path' THEN value ELSE quote_literal(value) END), ' ')

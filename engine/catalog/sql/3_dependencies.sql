@@ -170,32 +170,45 @@ END $$;
 -- Everything that can change a result or break capture without sending a row. Each read compares it
 -- with what the build saw.
 CREATE OR REPLACE FUNCTION freshet_private.fingerprint(stream freshet_private.stream_tables) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     relations CONSTANT oid[] := stream.watched_relations;
     captured  CONSTANT oid[] := stream.captured_tables;
     columns   CONSTANT bigint[] := stream.watched_columns;
+    seen      record;
     facts     text;
 BEGIN
-    SELECT concat_ws(';',
-        (SELECT string_agg(concat_ws(',', oid, freshet_internal.qualified(oid), relowner, relreplident, relpersistence,
-                                     relispartition, relrowsecurity, relforcerowsecurity,
-                                     has_table_privilege(owner, oid, 'SELECT'),
-                                     has_table_privilege(owner, oid, 'TRIGGER')), ' ' ORDER BY oid)
-         FROM pg_class WHERE oid = ANY (relations)),
-        (SELECT string_agg(concat_ws(',', attname, attgenerated, has_column_privilege(owner, attrelid, attnum, 'SELECT')),
-                           ' ' ORDER BY attrelid, attnum)
+    -- Each scan of a catalog costs every read, so the rarer ones run only where they can find something.
+    SELECT r.*,
+        (SELECT sum(hashtextextended(concat_ws(',', attname, attgenerated,
+                                               has_column_privilege(t.relowner, attrelid, attnum, 'SELECT')), attnum) >> 16)
          FROM pg_attribute
          WHERE attrelid = ANY (captured) AND attnum > 0
-           AND (attgenerated <> '' OR freshet_private.column_key(attrelid, attnum) = ANY (columns))),
-        (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhparent = ANY (relations)),
-        (SELECT count(*) FROM pg_inherits WHERE inhrelid = ANY (captured)),
-        (SELECT sum(xmin::text::bigint) FROM pg_rewrite WHERE ev_class = ANY (relations)),
-        (SELECT sum(xmin::text::bigint) FROM pg_trigger WHERE tgrelid = ANY (captured) AND tgname LIKE 'freshet\_capture%'),
-        (SELECT sum(r.oid::bigint) FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
-         WHERE r.prrelid = ANY (captured) AND p.pubname = 'freshet'))
-    INTO facts FROM (SELECT relowner FROM pg_class WHERE oid = stream.relation) t (owner);
+           AND (attgenerated <> '' OR freshet_private.column_key(attrelid, attnum) = ANY (columns))) AS attributes,
+        (SELECT sum(oid::bigint) FROM pg_publication_rel
+         WHERE prrelid = ANY (captured) AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = 'freshet')) AS published
+    INTO seen
+    FROM pg_class t, LATERAL (
+        SELECT sum(hashtextextended(concat_ws(',', oid, relnamespace::regnamespace, relname, relowner, relreplident, relpersistence,
+                                              relispartition, relrowsecurity, relforcerowsecurity,
+                                              has_table_privilege(t.relowner, oid, 'TRIGGER')), 0) >> 16) AS classes,
+               bool_or(relhassubclass) OR count(*) FILTER (WHERE relkind = 'v') > 1 AS derived,
+               bool_or(relhastriggers AND oid = ANY (captured)) AS triggered
+        FROM pg_class WHERE oid = ANY (relations)) r
+    WHERE t.oid = stream.relation;
+    facts := concat_ws(';', seen.classes, seen.attributes, seen.published);
 
+    IF seen.derived THEN
+        facts := concat_ws(';', facts,
+            (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhparent = ANY (relations)),
+            (SELECT sum(xmin::text::bigint) FROM pg_rewrite WHERE ev_class = ANY (relations[3:])
+                AND has_table_privilege(freshet_private.owner_of(stream.relation), ev_class, 'SELECT')));
+    END IF;
+    IF seen.triggered THEN
+        facts := concat_ws(';', facts, (
+            SELECT sum(xmin::text::bigint) + (SELECT count(*) FROM pg_inherits WHERE inhrelid = ANY (captured))
+            FROM pg_trigger WHERE tgrelid = ANY (captured) AND tgname LIKE 'freshet\_capture%'));
+    END IF;
     IF stream.watched_functions <> '{}' OR stream.watched_enums <> '{}' THEN
         facts := concat_ws(';', facts,
             (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid = ANY (stream.watched_functions)),
@@ -227,8 +240,9 @@ RETURNS freshet_private.stream_tables LANGUAGE plpgsql STABLE AS $$
 DECLARE
     view CONSTANT oid := freshet_private.query_view(stream.id);
 BEGIN
-    stream.watched_relations := stream.relation::oid
-        || ARRAY(SELECT relation FROM freshet_private.views_under(view))
+    -- The table and its own view come first.
+    stream.watched_relations := ARRAY[stream.relation::oid, view]
+        || ARRAY(SELECT relation FROM freshet_private.views_under(view) WHERE relation <> view)
         || ARRAY(SELECT freshet_private.family(named) FROM freshet_private.tables_under(view) named);
     stream.captured_tables := ARRAY(SELECT relation FROM freshet_private.tables_to_capture(view));
     stream.watched_columns := ARRAY(SELECT freshet_private.column_key(relation, unnest(columns))

@@ -2,29 +2,36 @@ CREATE OR REPLACE FUNCTION freshet_internal.may_read(relation oid) RETURNS boole
 LANGUAGE sql STABLE
 RETURN coalesce(has_table_privilege(freshet_internal.caller(), relation, 'SELECT'), false);
 
+-- Defines the function behind count_pending. Each table has its own, so that its plan is cached.
+CREATE OR REPLACE FUNCTION freshet_private.define_counter(target int) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format(
+        'CREATE OR REPLACE FUNCTION freshet_private.t%s_count(xid8, xid8[], bigint) RETURNS bigint LANGUAGE plpgsql STABLE
+         SET enable_bitmapscan = off SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+         SET max_parallel_workers_per_gather = 0 AS %L', target,
+        format('BEGIN RETURN (SELECT count(*) FROM (%s LIMIT $3) pending); END', coalesce((
+            SELECT string_agg(format('SELECT FROM freshet_private.s%1$s_buffer WHERE xid >= $1
+                                      UNION ALL SELECT FROM freshet_private.s%1$s_buffer WHERE xid = ANY ($2)', source), ' UNION ALL ')
+            FROM freshet_private.consumers WHERE id = target), 'SELECT WHERE false')));
+END $$;
+
 -- The buffered changes that a frontier lacks, counted no further than a limit.
 CREATE OR REPLACE FUNCTION freshet_private.count_pending(target int, frontier pg_snapshot, at_most bigint)
-RETURNS bigint LANGUAGE plpgsql STABLE SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    source  int;
     counted bigint;
-    total   bigint := 0;
 BEGIN
-    FOR source IN SELECT c.source FROM freshet_private.consumers c WHERE id = target LOOP
-        EXECUTE format('SELECT count(*) FROM (SELECT FROM freshet_private.s%1$s_buffer WHERE xid >= $1
-                        UNION ALL SELECT FROM freshet_private.s%1$s_buffer WHERE xid = ANY ($2) LIMIT $3) b', source)
-        INTO counted USING pg_snapshot_xmax(frontier), ARRAY(SELECT pg_snapshot_xip(frontier)), at_most - total;
-        total := total + counted;
-        EXIT WHEN total >= at_most;
-    END LOOP;
-    RETURN total;
+    EXECUTE format('SELECT freshet_private.t%s_count($1, $2, $3)', target) INTO counted
+    USING pg_snapshot_xmax(frontier), string_to_array(split_part(frontier::text, ':', 3), ',')::xid8[], at_most;
+    RETURN counted;
 END $$;
 
 CREATE OR REPLACE FUNCTION freshet_internal.pending_changes(target int) RETURNS bigint
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN (SELECT freshet_private.count_pending(id, frontier, NULL)
         FROM freshet_private.stream_tables JOIN freshet_private.progress USING (id)
-        WHERE id = target AND frontier IS NOT NULL AND tracked AND freshet_internal.may_read(relation));
+        WHERE id = target AND frontier IS NOT NULL AND fingerprint IS NOT NULL AND tracked AND freshet_internal.may_read(relation));
 
 CREATE OR REPLACE VIEW freshet.stream_tables WITH (security_barrier) AS
 SELECT n.nspname AS schema, c.relname AS name,

@@ -39,8 +39,9 @@ BEGIN
         'Exact', type.typtype = 'e' OR builtin IN ('bool', 'int2', 'int4', 'int8', 'oid', 'uuid', 'date', 'time', 'timestamp', 'timestamptz', 'bytea')
               OR builtin IN ('text', 'varchar', 'name') AND bytewise
               OR builtin IN ('numeric', 'bpchar') AND base.modifier >= 0 AND bytewise,
-        'Short', hashable AND builtin NOT IN ('xid', 'cid', 'aclitem') AND type.typlen > 0 OR builtin = 'numeric'
-              OR builtin IN ('varchar', 'bpchar') AND base.modifier BETWEEN 0 AND 260,
+        'MaxBytes', CASE WHEN hashable AND builtin NOT IN ('xid', 'cid', 'aclitem') AND type.typlen > 0 THEN type.typlen + 8
+                         WHEN builtin = 'numeric' THEN 600 -- a thousand digits
+                         WHEN builtin IN ('varchar', 'bpchar') AND base.modifier > 0 THEN 4 * base.modifier END,
         'Equal', coalesce((SELECT format('OPERATOR(%s.=)', oprnamespace::regnamespace) FROM pg_operator
                            WHERE oprname = '=' AND oprleft = type.oid AND oprright = type.oid
                              AND oprnamespace = type.typnamespace AND builtin = ''), '='));
@@ -182,5 +183,5 @@ BEGIN
     PERFORM freshet_private.define_as_owner(stream, 'freshet_private',
         prefix || 'refresh(way text, for_leader boolean, OUT snapshot pg_snapshot, OUT stateless boolean, '
                || 'OUT changes bigint, OUT inserted bigint, OUT deleted bigint)', '', refresh_body);
-    PERFORM freshet_private.define_pending(stream);
+    PERFORM freshet_private.define_pending(stream), freshet_private.define_counter(target);
 END $$;

@@ -27,13 +27,16 @@ RETURN round(1000 * extract(epoch FROM clock_timestamp() - since), 3);
 -- How the next refresh should go: by 'delta'; by 'load', which recomputes the state tables too; or by
 -- 'query', which leaves them behind. That pays while so much changes that no delta would use them.
 CREATE OR REPLACE FUNCTION freshet_private.choose_way(
-    stream freshet_private.stream_tables, progress freshet_private.progress, OUT way text, OUT reason text)
+    stream freshet_private.stream_tables, progress freshet_private.progress, OUT way text, OUT reason text, OUT pending bigint)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- A delta's cost is the less certain of the two, so it has to promise half.
     break_even CONSTANT bigint := greatest(1000, progress.recompute_ms / progress.ms_per_change / 2);
 BEGIN
     way := 'load';
+    IF stream.refresh_mode = 'auto' AND progress.frontier IS NOT NULL THEN
+        pending := freshet_private.count_pending(stream.id, progress.frontier, break_even);
+    END IF;
     IF progress.frontier IS NULL THEN
         reason := CASE WHEN progress.data_timestamp IS NULL THEN 'first load' ELSE 'rebuild' END;
     ELSIF stream.refresh_mode = 'full' THEN
@@ -41,7 +44,7 @@ BEGIN
         reason := 'refresh_mode is full';
     ELSIF NOT stream.tracked THEN
         reason := stream.recompute_reason;
-    ELSIF stream.refresh_mode = 'auto' AND freshet_private.count_pending(stream.id, progress.frontier, break_even) >= break_even THEN
+    ELSIF pending >= break_even THEN
         way := 'query';
         reason := format('recomputing is cheaper from %s pending changes on', break_even);
     ELSIF progress.stateless THEN
@@ -61,11 +64,12 @@ DECLARE
     started timestamptz := clock_timestamp();
     way     text := 'load';
     reason  text := 'requested';
+    pending bigint;
     done    record;
     took    float8;
 BEGIN
     IF NOT recompute THEN
-        SELECT * INTO way, reason FROM freshet_private.choose_way(stream, before);
+        SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before);
     END IF;
     IF way = 'delta' THEN
         BEGIN
@@ -102,7 +106,7 @@ BEGIN
         stateless = done.stateless,
         -- Until the query has been timed by itself, guess that writing the state took half of the load.
         recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN took / 2 ELSE recompute_ms END,
-        ms_per_change = CASE WHEN way = 'delta' AND done.changes >= 500 THEN greatest(took / done.changes, ms_per_change / 2)
+        ms_per_change = CASE WHEN way = 'delta' AND pending >= 1000 THEN (took / pending + ms_per_change) / 2
                         ELSE ms_per_change END
     WHERE id = stream.id;
     INSERT INTO freshet_private.history

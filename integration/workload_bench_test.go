@@ -70,20 +70,20 @@ func (w *workload) timeView(name string) float64 {
 	return t[0]
 }
 
-// changeAndCapture returns once the change is in the buffers: capture runs beside the writer, not in a refresh.
-func (w *workload) changeAndCapture(amount string) {
-	w.change(amount)
-	w.direct(w.t, "service").expect("SELECT freshet_private.fence('1 hour')", "t")
+// timeRefresh starts once capture has caught up with the change, and with the writes of the refresh before.
+func (w *workload) timeRefresh(name string, into *timings) {
+	w.service.expect("SELECT freshet_private.fence('1 hour')", "t")
+	into.time(func() { w.exec("REFRESH STREAM TABLE " + name) })
 }
 
 // raceSmall takes the median of several changes, too small to alter the time of recomputing.
 func (w *workload) raceSmall(amount string, views map[string]float64) map[string]race {
 	refreshes := map[string]timings{}
 	for range map[bool]int{true: 15, false: 5}[amount == "one"] {
-		w.changeAndCapture(amount)
+		w.change(amount)
 		for _, name := range w.names {
 			t := refreshes[name]
-			t.time(func() { w.exec("REFRESH STREAM TABLE " + name) })
+			w.timeRefresh(name, &t)
 			refreshes[name] = t
 		}
 	}
@@ -99,15 +99,15 @@ func (w *workload) raceSmall(amount string, views map[string]float64) map[string
 
 // raceLarge makes one change. Where the two refreshes come close it runs each up to three times, and takes each one's best.
 func (w *workload) raceLarge(amount string) map[string]race {
-	w.changeAndCapture(amount)
-	w.direct(w.t, "service").exec("VACUUM ANALYZE")
+	w.change(amount)
+	w.service.exec("VACUUM ANALYZE")
 	races := map[string]race{}
 	for _, name := range w.names {
 		var streams, views timings
 		for done := false; !done; {
 			views = append(views, w.timeView(name))
 			w.exec("BEGIN")
-			streams.time(func() { w.exec("REFRESH STREAM TABLE " + name) })
+			w.timeRefresh(name, &streams)
 			done = len(streams) == 3 || slices.Min(streams) < 1.1*slices.Min(views)
 			w.exec(map[bool]string{true: "COMMIT", false: "ROLLBACK"}[done])
 		}

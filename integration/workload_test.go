@@ -15,11 +15,11 @@ var queryHeading = regexp.MustCompile(`(?m)^-- (\w+)$`)
 // workload is a folder of testdata with a schema, its procedures change_one and change, and named queries.
 type workload struct {
 	*database
-	// writer bypasses the proxy.
-	writer  *client
-	names   []string
-	queries map[string]string
-	rounds  int
+	// These bypass the proxy.
+	writer, service *client
+	names           []string
+	queries         map[string]string
+	rounds          int
 }
 
 func loadWorkload(t testing.TB, db *database, folder, scale, pattern string) *workload {
@@ -28,7 +28,7 @@ func loadWorkload(t testing.TB, db *database, folder, scale, pattern string) *wo
 		require.NoError(t, err)
 		return strings.NewReplacer(":scale", scale, ":seed", "2").Replace(string(text))
 	}
-	w := &workload{database: db, writer: db.direct(t, "app"), queries: map[string]string{}}
+	w := &workload{database: db, writer: db.direct(t, "app"), service: db.direct(t, "service"), queries: map[string]string{}}
 	w.writer.exec("SET maintenance_work_mem = '1GB'; " + read("schema.sql"))
 	w.writer.exec("VACUUM ANALYZE")
 	text := read("queries.sql")

@@ -82,7 +82,9 @@ func (c *compiler) folded(input *relation, keys []string, calls []foldedCall) *r
 	}
 	maintenance := "changes are added to each group's stored totals"
 	if len(g.alarms) > 0 {
-		input = c.searchable(input)
+		if input.costly { // a group is read again too rarely to pay for any other copy
+			input = c.stored(input)
+		}
 		maintenance += "; a group is read again after a deletion that cannot be undone, such as of its minimum"
 	}
 	c.explain(map[bool]string{true: "GROUP BY", false: "DISTINCT"}[len(calls) > 0], maintenance)

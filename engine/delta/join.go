@@ -198,11 +198,20 @@ func (j *joiner) term(start *relation, partial, result array) []string {
 		if next := slices.IndexFunc(ahead, needsUndoing); next >= 0 {
 			count = max(next, 1)
 		}
+		// Planning for a few rows, Postgres sees no gain in dropping most of them first. LIMIT ALL keeps that order.
+		thins := count > 1 && 2*j.size(append(slices.Clone(joined), ahead[0])) < j.size(joined)
+		if thins {
+			count = 1
+		}
 		more := ahead[:count]
 		ahead = ahead[count:]
 		filter := where(conjunction(j.between(joined, more)))
 		joined = append(joined, more...)
 		carried := among(columnsOf(joined), union(j.kept, references(j.between(joined, ahead)...)))
+		if thins {
+			from = fmt.Sprintf("(SELECT %s\nFROM %s, %s%s\nLIMIT ALL) d", list(list(carried...), "w"), from, rowsOf(more[0]), filter)
+			continue
+		}
 		values := list(j.kept...)
 		if len(ahead) > 0 {
 			values = each(j.columns, func(column string) string {

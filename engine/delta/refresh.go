@@ -22,8 +22,7 @@ func (c *compiler) refreshBody() string {
 	return block([]string{"change " + c.object("change") + ";", "setting text;"}, []string{
 		fmt.Sprintf("setting := set_config('freshet.refreshing', %s::regclass::oid::text, true);", syntax.QuoteText(c.query.Table)),
 		fmt.Sprintf("stateless := way = 'query' AND %t;", len(c.stores) > 0),
-		// A recompute is planned as the query itself would be.
-		when("way <> 'delta'", "SET LOCAL jit TO DEFAULT;", "SET LOCAL random_page_cost TO DEFAULT;", "SET LOCAL work_mem = '"+workMem+"';"),
+		when("way <> 'delta'", "SET LOCAL random_page_cost TO DEFAULT;", "SET LOCAL work_mem = '"+workMem+"';"),
 		"IF way = 'delta' THEN\n    " + shift(strings.Join(apply, "\n")),
 		"ELSIF way = 'query' THEN",
 		"    EXECUTE " + syntax.QuoteText(c.loadStatement(nil, c.reconcile(c.object("query")+"() q"))) + results,
@@ -45,9 +44,10 @@ func applyChange(table, hide, add string) string {
 }
 
 // rowsFunction wraps a query. A statement that writes is never run in parallel, but one inside a function is.
+// It gets the session's own settings back, as a plain run of the query would have them.
 func (c *compiler) rowsFunction(name, rowType, query string, rows float64) string {
-	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f SET work_mem FROM CURRENT AS %s", c.object(name), rowType, rows,
-		syntax.QuoteText(block(nil, []string{"PERFORM set_config('work_mem', NULL, true);", "RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
+	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f SET work_mem FROM CURRENT SET jit = off AS %s", c.object(name), rowType, rows,
+		syntax.QuoteText(block(nil, []string{"PERFORM set_config('work_mem', NULL, true), set_config('jit', NULL, true);", "RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
 }
 
 // loadFunctions returns a function for the query as it was written, and moves into one the load of each

@@ -34,6 +34,8 @@ type relation struct {
 	index func(columns []string)
 	// store is set if the present rows are those of a state table.
 	store *store
+	// source names the present rows of the one table that it filters or projects.
+	source string
 	// fetch is set if the delta comes straight from the buffers.
 	fetch *fetch
 }
@@ -242,7 +244,7 @@ func (c *compiler) project(input *relation, conjuncts []*pg.Node, outputs []outp
 		delta:   "SELECT " + list(targets, "w") + "\nFROM " + input.deltaRows("d") + filter,
 		changed: input.changed, unsound: input.unsound,
 		// A filter may leave few of many groups, and the changed ones of those have no index.
-		costly: input.costly || input.grouped && filter != "", grouped: input.grouped,
+		costly: input.costly || input.grouped && filter != "", grouped: input.grouped, source: input.source,
 		ready: (input.ready || input.held != "") && filter == "" && len(columns) >= len(input.columns),
 		index: func(columns []string) {
 			input.searchBy(mapped(columns, func(name string) string { return origin[name] }))

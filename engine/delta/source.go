@@ -42,9 +42,9 @@ func (c *compiler) scan(source *Source, only bool, wanted []string) *relation {
 	if only {
 		from = "ONLY " + from
 	}
+	name := c.define("source", columns, "SELECT "+each(columns, func(name string) string { return baseValue(c.types[name]) + " AS " + name })+" FROM "+from)
 	return c.fetched(relation{
-		name:    c.define("source", columns, "SELECT "+each(columns, func(name string) string { return baseValue(c.types[name]) + " AS " + name })+" FROM "+from),
-		columns: columns,
+		name: name, source: name, columns: columns,
 		index: func(searched []string) {
 			names := mapped(searched, func(column string) string { return c.types[column].Name })
 			if source.Rows >= adviceRows && len(among(names, source.Indexed)) == 0 {
@@ -75,7 +75,7 @@ func (c *compiler) pushDown(input *relation, conjuncts []*pg.Node, needed []stri
 	narrower := *input.fetch
 	narrower.filter = slices.Concat(narrower.filter, plain)
 	name := c.define("filter", columns, "SELECT "+list(columns...)+" FROM "+input.name+where(conjunction(plain)))
-	return c.fetched(relation{name: name, columns: columns, index: input.index}, narrower), rest
+	return c.fetched(relation{name: name, source: input.source, columns: columns, index: input.index}, narrower), rest
 }
 
 // isPlainTest reports whether a condition only compares columns and constants by built-in operators. It

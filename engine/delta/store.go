@@ -104,8 +104,22 @@ func (c *compiler) searchable(input *relation) *relation {
 	if input.costly {
 		return c.stored(input)
 	}
+	if input.source != "" && input.source != input.name {
+		kept, all := c.estimate("SELECT FROM "+input.name), c.estimate("SELECT FROM "+input.source)
+		if all >= minCopiedFrom && kept <= min(all*maxCopiedShare, maxCopiedRows) {
+			c.explain("selective filter", "the rows that pass are stored, so that a search does not fetch the others")
+			return c.stored(input)
+		}
+	}
 	return input
 }
+
+// These say when the rows that pass a filter are few enough to be worth a copy.
+const (
+	minCopiedFrom  = 1000
+	maxCopiedShare = 0.25
+	maxCopiedRows  = 250_000
+)
 
 // absorb turns a held delta into the rows that a store must hide and add.
 func (c *compiler) absorb(input *relation, s *store) {

@@ -23,6 +23,9 @@ var (
 // BenchmarkTPCH times REFRESH STREAM TABLE, with default options but for a manual schedule, against REFRESH MATERIALIZED VIEW.
 func BenchmarkTPCH(b *testing.B) { benchmarkWorkload(b, "tpch") }
 
+// BenchmarkTransit does the same for queries from another domain.
+func BenchmarkTransit(b *testing.B) { benchmarkWorkload(b, "transit") }
+
 // race is one query's two refreshes after one change, in milliseconds.
 type race struct{ stream, view float64 }
 

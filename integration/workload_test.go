@@ -69,3 +69,5 @@ func testWorkload(t *testing.T, folder, scale string, count int) {
 }
 
 func TestTPCH(t *testing.T) { testWorkload(t, "tpch", "0.02", 22) }
+
+func TestTransit(t *testing.T) { testWorkload(t, "transit", "0.01", 20) }

@@ -37,6 +37,7 @@ func runCase(t *testing.T, db *database, text string) {
 		switch heading[1] {
 		case "setup":
 			db.exec(body)
+			direct.exec("SET timezone = '" + db.value("SHOW timezone") + "'")
 		case "query":
 			db.stream(fmt.Sprint("refreshed", len(queries)), body)
 			db.stream(fmt.Sprint("pending", len(queries)), body)

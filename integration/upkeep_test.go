@@ -43,6 +43,16 @@ func TestAQueryWithoutAPlanIsRecomputedAndSaysSo(t *testing.T) {
 	db.await("SELECT random <> "+db.value("TABLE dice")+" FROM dice", "t")
 }
 
+func TestARecomputeWritesOnlyTheRowsThatDiffer(t *testing.T) {
+	db := triggerSite(t).newDatabase(t)
+	db.exec(`CREATE TABLE marks AS SELECT n, (n % 3)::numeric AS mark, '{}'::json AS note FROM generate_series(1, 12) n`)
+	db.stream("copied", "SELECT mark, note FROM marks")
+	db.exec("DELETE FROM marks WHERE n IN (3, 6, 9, 1); UPDATE marks SET mark = 2.0 WHERE n IN (2, 5)")
+	db.exec("REFRESH STREAM TABLE copied FULL")
+	db.direct(t, "app").agrees("copied", "SELECT mark, note FROM marks")
+	db.expect("SELECT rows_inserted, rows_deleted FROM freshet.refresh_history WHERE action = 'full'", "2|6")
+}
+
 func TestSchedulesAndSuspension(t *testing.T) {
 	db := triggerSite(t).newDatabase(t)
 	db.exec(salesTable)

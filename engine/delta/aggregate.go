@@ -10,6 +10,7 @@ import (
 
 // aggregator returns a function that groups the input by some of the keys and computes the calls.
 func (c *compiler) aggregator(input *relation, keys, calls []output, reused bool) func(keys []string) *relation {
+	keys = c.withBuckets(keys)
 	if slices.ContainsFunc(calls, func(call output) bool { return !canFold(call.expression) }) {
 		input, expressions := c.hoist(input, expressionsOf(calls), nil, keys)
 		if reused {

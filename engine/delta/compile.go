@@ -90,7 +90,8 @@ func Compile(query Query, planner Planner) (program Program, err error) {
 	}()
 	c := &compiler{
 		query: query, planner: planner, types: map[string]Column{}, depth: map[string]int{}, subqueries: map[string]*subquery{},
-		clocks: map[string]*pg.Node{}, isArray: map[string]bool{},
+		clocks:  map[string]*pg.Node{},
+		indexed: map[string]bool{}, isArray: map[string]bool{}, buckets: map[string]bucket{},
 		emitted: emitted{views: map[string]view{}, built: map[string]*relation{}},
 	}
 	reason := query.Untracked
@@ -113,9 +114,11 @@ type compiler struct {
 	depth      map[string]int
 	subqueries map[string]*subquery
 	clocks     map[string]*pg.Node
-	isArray    map[string]bool
-	fetches    []*fetch
-	result     *store
+	buckets    map[string]bucket
+	// indexed holds the columns of sources that lead an index.
+	indexed, isArray map[string]bool
+	fetches          []*fetch
+	result           *store
 	emitted
 }
 

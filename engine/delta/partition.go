@@ -2,6 +2,7 @@ package delta
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -26,14 +27,25 @@ func (c *compiler) matching(input *relation, set keySet) string {
 	if len(set.keys) == 0 {
 		return input.name
 	}
-	input.searchBy(set.keys)
-	var equal, null []string
+	var searched, equal, null []string
+	rows := input.name
 	for _, key := range set.keys {
 		equal, null = append(equal, fmt.Sprintf("k.%[1]s %[2]s i.%[1]s", key, c.types[key].Equal)), append(null, key+" IS NOT DISTINCT FROM NULL")
+		if b, isBucket := c.buckets[key]; isBucket && slices.Contains(input.columns, b.column) {
+			searched, equal = append(searched, b.column), append(equal, b.covers(key, c.types[b.column].Builtin))
+			// Postgres expects a join on a range to match a ninth of the table, and would scan it all.
+			if c.indexed[b.column] && !slices.ContainsFunc(set.keys, func(other string) bool { return c.indexed[other] }) {
+				rows = fmt.Sprintf("(SELECT i.* FROM (SELECT DISTINCT %[1]s FROM %[2]s) k,\nLATERAL (SELECT * FROM %[3]s i WHERE i.%[1]s = k.%[1]s AND %[4]s LIMIT ALL) i LIMIT ALL)",
+					key, set.rows(), input.name, equal[len(equal)-1])
+			}
+		} else {
+			searched = append(searched, key)
+		}
 	}
-	return "(" + indent(fmt.Sprintf("SELECT * FROM %[1]s i WHERE EXISTS (SELECT FROM %[2]s k WHERE %[3]s)\n"+
+	input.searchBy(union(searched))
+	return "(" + indent(fmt.Sprintf("SELECT i.* FROM (SELECT DISTINCT %[6]s FROM %[2]s) k, %[7]s i WHERE %[3]s\n"+
 		"UNION ALL SELECT * FROM %[1]s i WHERE EXISTS (SELECT FROM %[2]s WHERE %[4]s) AND (%[4]s) AND %[5]s",
-		input.name, set.rows(), strings.Join(equal, " AND "), strings.Join(null, " OR "), c.holds(set, "i."))) + ") i"
+		input.name, set.rows(), strings.Join(equal, " AND "), strings.Join(null, " OR "), c.holds(set, "i."), list(set.keys...), rows)) + ") i"
 }
 
 // partitioned keeps the result of a computation that treats each key's rows by themselves, and runs it

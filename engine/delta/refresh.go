@@ -91,7 +91,12 @@ func (c *compiler) reconcile(fresh string) string {
 	columns := list(c.result.columns...)
 	both := fmt.Sprintf("(SELECT %[1]s, 1 AS w, NULL::tid AS place FROM %[2]s\n      UNION ALL SELECT %[1]s, -1, ctid FROM %[3]s s) d", columns, fresh, c.result.rows)
 	return fmt.Sprintf(`difference AS MATERIALIZED (%[1]s),
-deleted AS (DELETE FROM %[2]s WHERE ctid = ANY (ARRAY(SELECT unnest(places[1:-w]) FROM difference WHERE w < 0)) RETURNING 1),
+deleted AS (DELETE FROM %[2]s WHERE ctid = ANY (ARRAY(
+    SELECT place FROM difference WHERE w = -1
+    UNION ALL
+    SELECT unnest((array_agg(s.ctid))[1:-d.w]) FROM %[4]s s, difference d
+    WHERE EXISTS (SELECT FROM difference WHERE w < -1) AND d.w < -1 AND %[5]s GROUP BY d.place, d.w)) RETURNING 1),
 inserted AS (INSERT INTO %[2]s SELECT %[3]s FROM difference, generate_series(1, w) WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)`,
-		indent(c.netted(c.result.columns, both, "array_agg(place) FILTER (WHERE w < 0) AS places", "sum(w::int) <> 0")), c.result.table, columns)
+		indent(c.netted(c.result.columns, both, "min(place) AS place", "sum(w::int) <> 0")), c.result.table, columns,
+		c.result.rows, c.identical("s.", "d.", c.result.columns))
 }

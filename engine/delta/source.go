@@ -35,7 +35,7 @@ func (c *compiler) scan(source *Source, only bool, wanted []string) *relation {
 		if name != "" && i < 0 {
 			refuse("column %q is not captured", source.ColumnNames[position])
 		} else if name != "" {
-			c.types[name] = source.Used[i]
+			c.types[name], c.indexed[name] = source.Used[i], slices.Contains(source.Indexed, source.Used[i].Name)
 		}
 	}
 	columns, from := present(wanted), source.Qualified

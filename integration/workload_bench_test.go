@@ -82,7 +82,7 @@ func (w *workload) timeRefresh(name string, into *timings) {
 // raceSmall takes the median of several changes, too small to alter the time of recomputing.
 func (w *workload) raceSmall(amount string, views map[string]float64) map[string]race {
 	refreshes := map[string]timings{}
-	for range map[bool]int{true: 15, false: 5}[amount == "one"] {
+	for range map[bool]int{true: 15, false: 9}[amount == "one"] {
 		w.change(amount)
 		for _, name := range w.names {
 			t := refreshes[name]

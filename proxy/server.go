@@ -31,7 +31,7 @@ type Database interface {
 	Install(ctx context.Context) error
 	// ExpectChange says that a stream table is about to be defined, or a table to take a new name.
 	ExpectChange(newName string)
-	// NoteRead says that a stream table is about to be read.
+	// NoteRead says that a stream table is about to be read. With 0, some statement may be about to wait for capture.
 	NoteRead(table uint32)
 	Close()
 }

@@ -85,6 +85,7 @@ func (s *session) survey(ctx context.Context, sql []byte, names Names) rewrite.S
 	survey := s.dialect().Survey(sql, names)
 	if survey.NamesSchema {
 		_ = s.database.Install(ctx) // Postgres will say that the schema is missing
+		s.database.NoteRead(0)
 	}
 	return survey
 }
@@ -118,6 +119,9 @@ func (s *session) resolve(kind byte, known *memory, name string) (*realtime.Tabl
 
 func (s *session) noteReads(statement *rewrite.Statement) {
 	if statement != nil {
+		if statement.Tag != "" {
+			s.database.NoteRead(0)
+		}
 		for _, table := range statement.Reads {
 			s.database.NoteRead(table.OID)
 		}

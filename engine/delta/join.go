@@ -198,9 +198,8 @@ func (j *joiner) term(start *relation, partial, result array) []string {
 		if next := slices.IndexFunc(ahead, needsUndoing); next >= 0 {
 			count = max(next, 1)
 		}
-		// Planning for a few rows, Postgres sees no gain in dropping most of them first. LIMIT ALL keeps that order.
-		thins := count > 1 && 2*j.size(append(slices.Clone(joined), ahead[0])) < j.size(joined)
-		if thins {
+		// Planning for a few rows, Postgres sees no gain in dropping most of them first.
+		if count > 1 && 2*j.size(append(slices.Clone(joined), ahead[0])) < j.size(joined) {
 			count = 1
 		}
 		more := ahead[:count]
@@ -208,12 +207,12 @@ func (j *joiner) term(start *relation, partial, result array) []string {
 		filter := where(conjunction(j.between(joined, more)))
 		joined = append(joined, more...)
 		carried := among(columnsOf(joined), union(j.kept, references(j.between(joined, ahead)...)))
-		if thins {
-			from = fmt.Sprintf("(SELECT %s\nFROM %s, %s%s\nLIMIT ALL) d", list(list(carried...), "w"), from, rowsOf(more[0]), filter)
-			continue
-		}
+		// Only undoing reads its input twice, and so needs it in an array. Otherwise LIMIT ALL keeps the order.
+		streams := len(ahead) > 0 && !needsUndoing(ahead[0])
 		values := list(j.kept...)
-		if len(ahead) > 0 {
+		if streams {
+			values = list(carried...)
+		} else if len(ahead) > 0 {
 			values = each(j.columns, func(column string) string {
 				return cmp.Or(list(among([]string{column}, carried)...), j.typedNull(column))
 			})
@@ -221,6 +220,10 @@ func (j *joiner) term(start *relation, partial, result array) []string {
 		query := fmt.Sprintf("SELECT %s\nFROM %s, %s%s", list(values, "d.w"), from, each(more, rowsOf), filter)
 		if needsUndoing(more[0]) {
 			query += fmt.Sprintf("\nUNION ALL SELECT %s\nFROM %s, %s%s", list(values, "-d.w * e.w"), from, more[0].deltaRows("e"), filter)
+		}
+		if streams {
+			from = "(" + indent(query+"\nLIMIT ALL") + ") d"
+			continue
 		}
 		step := j.extend(result, query)
 		if len(ahead) > 0 {

@@ -120,7 +120,6 @@ func (c *compiler) recheck(input *relation, work *lateral) *relation {
 		return conjunct.GetSubLink().GetSubLinkType() == pg.SubLinkType_EXISTS_SUBLINK
 	})
 	passed := fmt.Sprintf("(SELECT * FROM %s%s OFFSET 0) d", redo.rows(), where(conjunction(joins)))
-	c.emit(redo.filled(), c.collect(s.add, fmt.Sprintf("SELECT %s FROM (%s) q, generate_series(1, w)", list(columns...),
-		indent(outcomes(passed, "w", others)+"\nOFFSET 0"))))
+	c.emit(redo.filled(), c.collect(s.add, "SELECT "+list(columns...)+" FROM "+repeated("("+indent(outcomes(passed, "w", others))+") q")))
 	return c.replaced(s, gone)
 }

@@ -55,8 +55,7 @@ func (c *compiler) rowsFunction(name, rowType, query string, rows float64) strin
 func (c *compiler) loadFunctions() []string {
 	functions := []string{c.rowsFunction("query", c.result.add.element, c.definingQuery(), 1000)}
 	for _, s := range c.stores {
-		v := c.views[s.name]
-		if query := c.complete(v.load, maintaining); query == c.complete(v.load, planning) {
+		if v := c.views[s.name]; !v.copied && c.complete(v.load, loading) == c.complete(v.load, planning) {
 			functions = append(functions, c.rowsFunction("load_"+s.name, s.table, c.complete(fmt.Sprintf("SELECT %s FROM %s",
 				each(s.columns, func(name string) string { return name + "::" + c.types[name].Type }), s.name), planning), max(1, c.estimate(v.load))))
 			v.load = "SELECT * FROM " + c.object("load_"+s.name) + "()"
@@ -96,7 +95,7 @@ deleted AS (DELETE FROM %[2]s WHERE ctid = ANY (ARRAY(
     UNION ALL
     SELECT unnest((array_agg(s.ctid))[1:-d.w]) FROM %[4]s s, difference d
     WHERE EXISTS (SELECT FROM difference WHERE w < -1) AND d.w < -1 AND %[5]s GROUP BY d.place, d.w)) RETURNING 1),
-inserted AS (INSERT INTO %[2]s SELECT %[3]s FROM difference, generate_series(1, w) WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)`,
+inserted AS (INSERT INTO %[2]s SELECT %[3]s FROM %[6]s WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)`,
 		indent(c.netted(c.result.columns, both, "min(place) AS place", "sum(w::int) <> 0")), c.result.table, columns,
-		c.result.rows, c.identical("s.", "d.", c.result.columns))
+		c.result.rows, c.identical("s.", "d.", c.result.columns), repeated("difference"))
 }

@@ -66,6 +66,8 @@ type view struct {
 	sql string
 	// load and stored are set for a state table: its rows computed from nothing, and as of the frontier.
 	load, stored string
+	// copied is set if the state table only copies rows of a source. A load then reads the source, which has statistics and indexes.
+	copied bool
 }
 
 // atFrontier defines a relation's rows as of the frontier, and returns "" if they rest on a source's rows,
@@ -165,7 +167,7 @@ func (c *compiler) definitions(text string, m mode, seen map[string]bool) []stri
 		seen[name] = true
 		materialized := "NOT MATERIALIZED"
 		if v.load != "" && m != maintaining {
-			if v.sql = v.load; m == loading {
+			if v.sql = v.load; m == loading && !v.copied {
 				materialized = "MATERIALIZED"
 			}
 		}

@@ -123,6 +123,11 @@ func (c *compiler) netted(columns []string, from, extra, having string) string {
 	return fmt.Sprintf("SELECT %s\nFROM %s%s\nHAVING %s", list(targets, "sum(w::int) AS w", extra), from, clause("GROUP BY", c.image("d.", columns)), having)
 }
 
+// repeated returns a FROM item with each row as often as its weight, if that is positive.
+func repeated(from string) string {
+	return "(SELECT *, generate_series(1, w) FROM " + from + " WHERE w > 0) r"
+}
+
 // hold nets a relation's delta and keeps it in a variable, for use more than once.
 func (c *compiler) hold(input *relation) *relation {
 	if input.held != "" {

@@ -108,7 +108,11 @@ func (c *compiler) searchable(input *relation) *relation {
 		kept, all := c.estimate("SELECT FROM "+input.name), c.estimate("SELECT FROM "+input.source)
 		if all >= minCopiedFrom && kept <= min(all*maxCopiedShare, maxCopiedRows) {
 			c.explain("selective filter", "the rows that pass are stored, so that a search does not fetch the others")
-			return c.stored(input)
+			rows := c.stored(input)
+			v := c.views[rows.name]
+			v.copied = true
+			c.views[rows.name] = v
+			return rows
 		}
 	}
 	return input
@@ -127,9 +131,10 @@ func (c *compiler) absorb(input *relation, s *store) {
         FROM unnest(%[1]s) d,
              LATERAL (SELECT ctid FROM %[2]s s WHERE %[3]s LIMIT -d.w) found
         WHERE d.w < 0),
-       (SELECT %[4]s FROM unnest(%[1]s) d, generate_series(1, d.w) WHERE d.w > 0),
+       (SELECT %[4]s FROM %[7]s),
        (SELECT -sum(w) FROM unnest(%[1]s) WHERE w < 0)
-INTO %[5]s, %[6]s, expected;`, input.held, s.rows, c.identical("s.", "d.", s.columns), s.add.gather(list(s.columns...)), s.hide.name, s.add.name)),
+INTO %[5]s, %[6]s, expected;`, input.held, s.rows, c.identical("s.", "d.", s.columns), s.add.gather(list(s.columns...)), s.hide.name, s.add.name,
+		repeated("unnest("+input.held+")"))),
 		when(fmt.Sprintf("cardinality(%s) IS DISTINCT FROM expected", s.hide.name),
 			"RAISE 'a row to be deleted is not among the stored rows' USING ERRCODE = 'data_corrupted';"))
 }

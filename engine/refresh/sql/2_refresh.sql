@@ -210,5 +210,7 @@ BEGIN ATOMIC
     WHERE relkind = 'r'
       AND (relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname IN ('freshet_internal', 'freshet_private'))
            OR oid IN (SELECT relation FROM freshet_private.stream_tables))
-      AND pg_stat_get_dead_tuples(oid) > 1000 + 0.2 * pg_stat_get_live_tuples(oid);
+      AND pg_stat_get_dead_tuples(oid) > 0.2 * pg_stat_get_live_tuples(oid)
+          -- Reads pass over a buffer's dead rows, while each vacuum makes its readers plan again.
+          + CASE WHEN relname ~ '^s\d+_buffer$' THEN 100000 ELSE 1000 END;
 END;

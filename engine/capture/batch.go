@@ -26,6 +26,7 @@ type batch struct {
 type sourceRows struct {
 	layout *layout
 	text   []byte
+	count  int
 	// marked is the transaction whose marker was appended last.
 	marked uint64
 }
@@ -43,6 +44,7 @@ func (b *batch) rowsOf(source *layout) *sourceRows {
 func (b *batch) extend(rows *sourceRows, text []byte) {
 	b.bytes += len(text) - len(rows.text)
 	rows.text = text
+	rows.count++
 }
 
 func (b *batch) hasRows() bool { return len(b.sources) > 0 }
@@ -62,11 +64,12 @@ type receipt struct {
 
 // commit stores the rows together with the position that they reach, and publishes it.
 func (b *batch) commit(ctx context.Context, reached, published pglogrepl.LSN) (receipt, error) {
-	var changed []string
+	var changed, counts []string
 	for _, rows := range b.sources {
-		changed = append(changed, strconv.Itoa(int(rows.layout.Source)))
+		changed, counts = append(changed, strconv.Itoa(int(rows.layout.Source))), append(counts, strconv.Itoa(rows.count))
 	}
-	row, err := b.write(ctx, fmt.Sprintf("SELECT freshet_private.store_position('%s', '{%s}')", reached, strings.Join(changed, ",")),
+	row, err := b.write(ctx, fmt.Sprintf("SELECT freshet_private.store_position('%s', '{%s}', '{%s}')",
+		reached, strings.Join(changed, ","), strings.Join(counts, ",")),
 		"COMMIT", publishSQL(reached, published))
 	b.sources, b.open = b.sources[:0], false
 	return readReceipt(row, err)

@@ -54,6 +54,7 @@ CREATE TABLE freshet_private.progress (
     last_error         text,
     last_sqlstate      text,
     stateless          boolean NOT NULL DEFAULT false, -- the state tables lag behind the frontier
+    streamed_rows      bigint,      -- streamed_rows() at the last refresh
     recompute_ms       float8,
     ms_per_change      float8 NOT NULL DEFAULT 0.001
 ) WITH (fillfactor = 30);

@@ -94,6 +94,7 @@ func Compile(query Query, planner Planner) (program Program, err error) {
 		indexed: map[string]bool{}, isArray: map[string]bool{}, buckets: map[string]bucket{},
 		emitted: emitted{views: map[string]view{}, built: map[string]*relation{}},
 	}
+	c.definition = fmt.Sprintf("freshet_internal.t%d_query", query.ID)
 	reason := query.Untracked
 	if reason == "" {
 		reason = c.attempt(func() { c.maintainResult(c.compileTop()) })
@@ -118,7 +119,9 @@ type compiler struct {
 	// indexed holds the columns of sources that lead an index.
 	indexed, isArray map[string]bool
 	fetches          []*fetch
-	result           *store
+	// definition is a FROM item for the query as it was written.
+	definition string
+	result     *store
 	emitted
 }
 
@@ -166,7 +169,16 @@ func (c *compiler) compileTop() *relation {
 	for i := range wanted {
 		wanted[i] = c.newName("c")
 	}
-	return c.compileSelect(parseQuery(c.query.SQL), wanted)
+	rows := c.compileSelect(parseQuery(c.query.SQL), wanted)
+	// A table keeps no order, so a recompute need not sort.
+	if query := parseSelect(c.query.SQL); query.SortClause != nil && !hasLimit(query) && query.DistinctClause == nil &&
+		!anyOccurs(query.SortClause, func(node *pg.Node) bool {
+			return c.isSetReturning(node) || query.GroupClause == nil && c.isAggregate(node)
+		}) {
+		query.SortClause = nil
+		c.definition = "(" + selectSQL(query) + ")"
+	}
+	return rows
 }
 
 func (c *compiler) newName(prefix string) string {

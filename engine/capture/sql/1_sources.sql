@@ -109,7 +109,8 @@ BEGIN
     PERFORM freshet_private.close_relation(format('freshet_private.s%s_buffer', source.id)::regclass);
 
     IF capture = 'wal' THEN
-        EXECUTE format('CREATE UNLOGGED SEQUENCE freshet_private.s%s_changed MINVALUE 0', source.id);
+        EXECUTE format('CREATE UNLOGGED SEQUENCE freshet_private.s%1$s_changed MINVALUE 0;
+                        CREATE UNLOGGED SEQUENCE freshet_private.s%1$s_rows MINVALUE 0', source.id);
         EXECUTE format('ALTER TABLE ONLY %1$s REPLICA IDENTITY FULL; ALTER PUBLICATION freshet ADD TABLE ONLY %1$s', relation);
         RETURN source;
     END IF;

@@ -40,7 +40,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM freshet_private.discard_build(id) FROM freshet_private.stream_tables WHERE fenced AND fingerprint IS NOT NULL;
     PERFORM freshet_private.store_position(until, ARRAY(
-        SELECT id FROM freshet_private.sources WHERE capture = 'wal' AND until IS NOT NULL));
+        SELECT id FROM freshet_private.sources WHERE capture = 'wal' AND until IS NOT NULL), NULL);
     PERFORM setval('freshet_private.captured', 0), pg_notify('freshet', '');
 END $$;
 
@@ -51,16 +51,28 @@ BEGIN
     PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name();
 END $$;
 
--- Stores the position with a batch, and marks the sources that the batch changed.
-CREATE OR REPLACE FUNCTION freshet_private.store_position(reached pg_lsn, changed int[]) RETURNS void
+-- Stores the position with a batch, and notes which sources the batch changed and by how many rows.
+CREATE OR REPLACE FUNCTION freshet_private.store_position(reached pg_lsn, changed int[], counts bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    source int;
+    tally   regclass;
+    ignored bigint;
 BEGIN
     UPDATE freshet_private.capture_position SET lsn = reached;
-    FOREACH source IN ARRAY changed LOOP
-        PERFORM setval(format('freshet_private.s%s_changed', source)::regclass, (reached - '0/0')::bigint);
+    FOR i IN 1 .. cardinality(changed) LOOP
+        ignored := setval(format('freshet_private.s%s_changed', changed[i])::regclass, (reached - '0/0')::bigint);
+        tally := format('freshet_private.s%s_rows', changed[i]);
+        ignored := setval(tally, coalesce(pg_sequence_last_value(tally), 0) + coalesce(counts[i], 0));
     END LOOP;
+END $$;
+
+-- About how many changes have ever been streamed for a stream table, or NULL if triggers capture some. A crash resets it.
+CREATE OR REPLACE FUNCTION freshet_private.streamed_rows(target int) RETURNS bigint
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT sum(coalesce(pg_sequence_last_value(tally), 0))
+            FROM freshet_private.consumers, to_regclass(format('freshet_private.s%s_rows', source)) tally
+            WHERE id = target HAVING count(tally) = count(*));
 END $$;
 
 -- Tells readers how far the buffers reach. They queue on a lock named after the position that they saw.

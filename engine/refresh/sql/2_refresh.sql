@@ -24,10 +24,17 @@ CREATE OR REPLACE FUNCTION freshet_private.elapsed_ms(since timestamptz) RETURNS
 LANGUAGE sql
 RETURN round(1000 * extract(epoch FROM clock_timestamp() - since), 3);
 
+-- Until the query has been timed by itself: half of its load, unless the planner thinks far less of it.
+CREATE OR REPLACE FUNCTION freshet_private.guess_recompute_ms(target int, load_ms float8) RETURNS float8
+LANGUAGE sql
+RETURN least(load_ms / 2, 0.01 * (freshet_private.run_as_owner(target,
+    format('EXPLAIN (FORMAT JSON) TABLE freshet_internal.t%s_query', target)) #>> '{0,Plan,Total Cost}')::float8);
+
 -- How the next refresh should go: by 'delta'; by 'load', which recomputes the state tables too; or by
 -- 'query', which leaves them behind. That pays while so much changes that no delta would use them.
 CREATE OR REPLACE FUNCTION freshet_private.choose_way(
-    stream freshet_private.stream_tables, progress freshet_private.progress, OUT way text, OUT reason text, OUT pending bigint)
+    stream freshet_private.stream_tables, progress freshet_private.progress, streamed bigint,
+    OUT way text, OUT reason text, OUT pending bigint)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     -- A delta's cost is the less certain of the two, so it has to promise half.
@@ -35,7 +42,8 @@ DECLARE
 BEGIN
     way := 'load';
     IF stream.refresh_mode = 'auto' AND progress.frontier IS NOT NULL THEN
-        pending := freshet_private.count_pending(stream.id, progress.frontier, break_even);
+        pending := CASE WHEN streamed >= progress.streamed_rows THEN streamed - progress.streamed_rows
+                   ELSE freshet_private.count_pending(stream.id, progress.frontier, break_even) END;
     END IF;
     IF progress.frontier IS NULL THEN
         reason := CASE WHEN progress.data_timestamp IS NULL THEN 'first load' ELSE 'rebuild' END;
@@ -65,11 +73,16 @@ DECLARE
     way     text := 'load';
     reason  text := 'requested';
     pending bigint;
+    streamed bigint;
     done    record;
     took    float8;
 BEGIN
+    IF stream.fenced AND stream.refresh_mode = 'auto' AND NOT for_leader THEN
+        PERFORM freshet_private.fence('2s'); -- the caller may have just made a large change
+    END IF;
+    streamed := freshet_private.streamed_rows(stream.id);
     IF NOT recompute THEN
-        SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before);
+        SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before, streamed);
     END IF;
     IF way = 'delta' THEN
         BEGIN
@@ -103,9 +116,9 @@ BEGIN
 
     UPDATE freshet_private.progress
     SET frontier = freshet_private.as_frontier(done.snapshot), data_timestamp = started, consecutive_errors = 0, last_error = NULL,
-        stateless = done.stateless,
-        -- Until the query has been timed by itself, guess that writing the state took half of the load.
-        recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN took / 2 ELSE recompute_ms END,
+        stateless = done.stateless, streamed_rows = streamed,
+        recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN freshet_private.guess_recompute_ms(id, took)
+                       ELSE recompute_ms END,
         ms_per_change = CASE WHEN way = 'delta' AND pending >= 1000 THEN (took / pending + ms_per_change) / 2
                         ELSE ms_per_change END
     WHERE id = stream.id;

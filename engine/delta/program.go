@@ -75,7 +75,7 @@ func (c *compiler) program(recomputeReason string) Program {
 	return Program{Setup: setup, Refresh: c.refreshBody(), RecomputeReason: recomputeReason, Explanation: c.lines}
 }
 
-// workMem lets a delta be netted, and most queries be recomputed, without spilling to disk.
+// workMem lets a delta or a difference be netted without spilling to disk.
 const workMem = "32MB"
 
 func block(variables, steps []string) string {

@@ -44,10 +44,10 @@ func applyChange(table, hide, add string) string {
 }
 
 // rowsFunction wraps a query. A statement that writes is never run in parallel, but one inside a function is.
-// It may use JIT if a plain run of the query would.
+// It gets the session's own settings back, and so the plan that a plain run of the query would have.
 func (c *compiler) rowsFunction(name, rowType, query string, rows float64) string {
-	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f SET jit = off AS %s", c.object(name), rowType, rows,
-		syntax.QuoteText(block(nil, []string{"PERFORM set_config('jit', NULL, true);", "RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
+	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f SET work_mem FROM CURRENT SET jit = off AS %s", c.object(name), rowType, rows,
+		syntax.QuoteText(block(nil, []string{"PERFORM set_config('work_mem', NULL, true), set_config('jit', NULL, true);", "RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
 }
 
 // loadFunctions returns a function for the query as it was written, and moves into one the load of each

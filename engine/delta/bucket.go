@@ -2,6 +2,7 @@ package delta
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
@@ -25,7 +26,7 @@ func (c *compiler) withBuckets(keys []output) []output {
 			continue
 		}
 		b := bucket{column: all.add(columnRef(column)), width: bucketWidths[unit], margin: "0"}
-		if !strings.Contains("second minute hour", unit) {
+		if !slices.Contains([]string{"second", "minute", "hour"}, unit) {
 			b.margin = "3 hours" // a change of clocks can repeat midnight
 		}
 		c.buckets[key.name] = b

@@ -77,8 +77,9 @@ func (c *compiler) hashOf(columns []string, value func(string) string) string {
 	}) + "), 0)"
 }
 
-// identical returns the condition that two rows are stored alike.
-func (c *compiler) identical(a, b string, columns []string) string {
+// identical returns the condition that a stored row s and a changed row d are stored alike.
+func (c *compiler) identical(columns []string) string {
+	const a, b = "s.", "d."
 	return fmt.Sprintf("%s = %s AND record_eq(ROW(%s), ROW(%s))", c.hash(a, columns), c.hash(b, columns), c.image(a, columns), c.image(b, columns))
 }
 

@@ -16,7 +16,7 @@ type group struct {
 	inputs    []*input
 	conjuncts []*pg.Node
 	// inline holds the FROM items of a correlated subquery that use outer columns.
-	inline []*pg.Node
+	inline []inlineItem
 	// early is set if the query above may be aggregated before the join.
 	early *preaggregation
 }
@@ -28,6 +28,14 @@ type input struct {
 	build  func(needed []string) *relation
 	// lateral is set instead of build if the item uses the columns of those before it.
 	lateral *lateral
+	// outer is set if the item is an outer join.
+	outer *outerJoin
+}
+
+// inlineItem is a FROM item, and the number of inputs that stand before it.
+type inlineItem struct {
+	*lateral
+	after int
 }
 
 func (g *group) offers() []string {
@@ -109,7 +117,7 @@ func (c *compiler) readTable(name *pg.RangeVar, s *scope, g *group, nullable boo
 func (c *compiler) readSubquery(query *pg.SelectStmt, outer, s *scope, g *group, nullable bool) *namespace {
 	names := outputNames(query)
 	switch {
-	case c.isSimple(query) && !nullable:
+	case c.isSimple(query) && !nullable && (outer == nil || !hasOuterJoin(query) || !isCorrelated(query)):
 		inner := newScope(outer, s.depth)
 		inner.top = s.top
 		c.readSelect(query, inner, g)

@@ -34,7 +34,7 @@ func (c *compiler) impliedEqualities(conjuncts []*pg.Node) []*pg.Node {
 			continue
 		}
 		touched, others := split(classes, func(class []string) bool { return len(among(pair, class)) > 0 })
-		stated, classes = append(stated, pair), append(others, union(append(touched, pair)...))
+		stated, classes = append(stated, pair), slices.Concat(others, [][]string{union(append(touched, pair)...)})
 	}
 	var implied []*pg.Node
 	for _, class := range classes {

@@ -51,9 +51,7 @@ func (c *compiler) addLateral(query *pg.SelectStmt, names []string, s *scope, g 
 	added := &input{offers: func() []string { return columns }}
 	switch {
 	case inline:
-		item := subselect(query, c.newName("item"), columns)
-		item.GetRangeSubselect().Lateral = true
-		g.inline, added = append(g.inline, item), nil
+		g.inline, added = append(g.inline, inlineItem{&lateral{query: query, columns: columns}, len(g.inputs)}), nil
 	case len(references(tree)) == 0 && !c.readsRelations(tree):
 		added.build = func([]string) *relation {
 			return c.constant(columns, fmt.Sprintf("SELECT * FROM (%s) item%s", selectSQL(query), aliases(columns)))

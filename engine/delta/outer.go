@@ -6,7 +6,20 @@ import (
 	"slices"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
+
+	"freshet/rewrite/syntax"
 )
+
+// outerJoin is a LEFT or FULL join that has been read but not yet built.
+type outerJoin struct {
+	left, right *group
+	on          []*pg.Node
+	full        bool
+}
+
+func hasOuterJoin(query *pg.SelectStmt) bool {
+	return slices.ContainsFunc(syntax.Find[*pg.JoinExpr](query), func(join *pg.JoinExpr) bool { return join.Jointype != pg.JoinType_JOIN_INNER })
+}
 
 func (c *compiler) addOuterJoin(g *group, kind pg.JoinType, left, right *group, on []*pg.Node) {
 	if kind == pg.JoinType_JOIN_RIGHT {
@@ -19,6 +32,7 @@ func (c *compiler) addOuterJoin(g *group, kind pg.JoinType, left, right *group, 
 		return
 	}
 	g.inputs = append(g.inputs, &input{
+		outer:  &outerJoin{left, right, on, full},
 		offers: func() []string { return union(left.offers(), right.offers()) },
 		build: func(needed []string) *relation {
 			filters, on := split(on, func(conjunct *pg.Node) bool { return !full && len(among(references(conjunct), left.offers())) == 0 })

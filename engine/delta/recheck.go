@@ -100,10 +100,10 @@ func (c *compiler) recheck(input *relation, work *lateral) *relation {
 			unaffected = append(unaffected, "NOT "+affected)
 		}
 	}
-	copies := fmt.Sprintf("SELECT ctid FROM %s s WHERE %s LIMIT -d.w", s.table, c.identical("s.", "d.", input.columns))
+	copies := fmt.Sprintf("SELECT ctid FROM %s s WHERE %s LIMIT -d.w", s.table, c.identical(input.columns))
 	if ordinal != "" {
 		copies = fmt.Sprintf("SELECT ctid FROM (SELECT ctid, row_number() OVER (PARTITION BY %s) AS copy FROM %s s WHERE %s) s WHERE copy <= -d.w",
-			ordinal, s.table, c.identical("s.", "d.", input.columns))
+			ordinal, s.table, c.identical(input.columns))
 	}
 	c.emit(input.condition(), c.collect(found, "SELECT * FROM "+input.deltaRows("d")+where(unaffected...)),
 		when(found.filled(),

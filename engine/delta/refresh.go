@@ -97,5 +97,5 @@ deleted AS (DELETE FROM %[2]s WHERE ctid = ANY (ARRAY(
     WHERE EXISTS (SELECT FROM difference WHERE w < -1) AND d.w < -1 AND %[5]s GROUP BY d.place, d.w)) RETURNING 1),
 inserted AS (INSERT INTO %[2]s SELECT %[3]s FROM %[6]s WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)`,
 		indent(c.netted(c.result.columns, both, "min(place) AS place", "sum(w::int) <> 0")), c.result.table, columns,
-		c.result.rows, c.identical("s.", "d.", c.result.columns), repeated("difference"))
+		c.result.rows, c.identical(c.result.columns), repeated("difference"))
 }

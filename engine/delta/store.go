@@ -133,7 +133,7 @@ func (c *compiler) absorb(input *relation, s *store) {
         WHERE d.w < 0),
        (SELECT %[4]s FROM %[7]s),
        (SELECT -sum(w) FROM unnest(%[1]s) WHERE w < 0)
-INTO %[5]s, %[6]s, expected;`, input.held, s.rows, c.identical("s.", "d.", s.columns), s.add.gather(list(s.columns...)), s.hide.name, s.add.name,
+INTO %[5]s, %[6]s, expected;`, input.held, s.rows, c.identical(s.columns), s.add.gather(list(s.columns...)), s.hide.name, s.add.name,
 		repeated("unnest("+input.held+")"))),
 		when(fmt.Sprintf("cardinality(%s) IS DISTINCT FROM expected", s.hide.name),
 			"RAISE 'a row to be deleted is not among the stored rows' USING ERRCODE = 'data_corrupted';"))

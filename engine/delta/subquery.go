@@ -115,23 +115,33 @@ func (c *compiler) correlated(original *pg.SelectStmt, outer *scope) *pg.SelectS
 	}
 	if anyOccurs(append(slices.Clone(query.TargetList), query.HavingClause), func(node *pg.Node) bool {
 		names := references(node)
-		return c.isAggregate(node) && len(names) > 0 && len(among(names, union(g.offers(), references(g.inline...), inlineColumns(g)))) == 0
+		return c.isAggregate(node) && len(names) > 0 && len(among(names, union(g.offers(), inlineColumns(g)))) == 0
 	}) {
 		refuse("a subquery aggregates the rows of the query around it")
 	}
 
+	if slices.ContainsFunc(g.inputs, func(in *input) bool { return c.usesOuter(allOf(in.expressions()), s.depth) }) {
+		whole := parseSelect(c.verbatim(g, g.conjuncts))
+		query.FromClause, query.WhereClause = whole.FromClause, whole.WhereClause
+		return query
+	}
+	inline := mapped(g.inline, func(item inlineItem) *pg.Node {
+		node := subselect(item.query, c.newName("item"), item.columns)
+		node.GetRangeSubselect().Lateral = true
+		return node
+	})
 	tied, local := split(g.conjuncts, func(conjunct *pg.Node) bool { return len(g.inputs) == 0 || c.usesOuter(conjunct, s.depth) })
-	query.WhereClause, query.FromClause = allOf(tied), g.inline
+	query.WhereClause, query.FromClause = allOf(tied), inline
 	if len(g.inputs) > 0 {
 		needed := references(selectNode(query))
 		q := c.newSubquery(func() *relation { return c.buildGroup(&group{inputs: g.inputs, conjuncts: local}, needed) })
-		query.FromClause = append([]*pg.Node{pg.MakeSimpleRangeVarNode(q.name, 0)}, g.inline...)
+		query.FromClause = append([]*pg.Node{pg.MakeSimpleRangeVarNode(q.name, 0)}, inline...)
 	}
 	return query
 }
 
 func inlineColumns(g *group) []string {
-	return slices.Concat(mapped(g.inline, func(item *pg.Node) []string { return syntax.Strings(item.GetRangeSubselect().Alias.Colnames) })...)
+	return slices.Concat(mapped(g.inline, func(item inlineItem) []string { return item.columns })...)
 }
 
 // membershipAsExists spells x IN (subquery) with EXISTS. The comparison then ties the subquery's rows to

@@ -184,6 +184,18 @@ func (c *compiler) evaluate(input *relation, conjuncts []*pg.Node, outputs []out
 	if len(reading)+len(computed) == 0 {
 		return c.project(input, conjuncts, outputs)
 	}
+	// One outcome is stored for each row, so a function that makes several rows has to come after.
+	if anyOccurs(expressionsOf(computed), c.isSetReturning) {
+		if anyOccurs(expressionsOf(computed), func(node *pg.Node) bool { return node.GetSubLink() != nil && occurs(node, c.isSetReturning) }) {
+			refuse("it compares a set-returning function with a subquery")
+		}
+		rows, expressions := c.hoist(c.evaluate(input, conjuncts, passThrough(input.columns)), expressionsOf(outputs), nil, nil)
+		outputs = slices.Clone(outputs)
+		for i := range outputs {
+			outputs[i].expression = expressions[i]
+		}
+		return c.project(rows, nil, outputs)
+	}
 	for _, expression := range append(slices.Clone(reading), expressionsOf(computed)...) {
 		for _, q := range c.subqueriesIn(expression) {
 			c.rowsOf(q)
@@ -195,9 +207,6 @@ func (c *compiler) evaluate(input *relation, conjuncts []*pg.Node, outputs []out
 		input = c.sieve(input, conjunct)
 	}
 	if len(searching)+len(computed) > 0 {
-		if anyOccurs(expressionsOf(computed), c.isSetReturning) {
-			refuse("a set-returning function in its select list takes a subquery")
-		}
 		c.explain("subquery", "its outcome is stored for each row, and checked again for the rows that a change in its tables can affect")
 		inUse := references(slices.Concat(searching, expressionsOf(outputs))...)
 		input = c.recheck(c.narrow(input, inUse), &lateral{conjuncts: searching, outputs: computed})

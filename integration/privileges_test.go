@@ -54,3 +54,20 @@ func TestTheQueryRunsAsTheOwner(t *testing.T) {
 		db.expect("TABLE runner", "app")
 	})
 }
+
+func TestAUsersCodeNeverRunsAsTheServiceRole(t *testing.T) {
+	db := walSite(t).newDatabase(t)
+	db.exec(`CREATE FUNCTION as_app() RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+			AS $$ BEGIN ASSERT current_user = 'app', 'ran as ' || current_user; RETURN true; END $$;
+		CREATE DOMAIN checked AS int CHECK (public.as_app());
+		CREATE TYPE mood AS ENUM ('fine');
+		CREATE FUNCTION spell(mood) RETURNS text IMMUTABLE LANGUAGE sql AS $$ SELECT 'fine' WHERE public.as_app() $$;
+		CREATE CAST (mood AS text) WITH FUNCTION spell;
+		CREATE TABLE plain (n checked, mood mood); CREATE TABLE nested (ns checked[])`)
+	db.fails("CREATE STREAM TABLE refused AS SELECT * FROM nested WHERE ns <> '{1}'", "0A000")
+	const query = "SELECT n, ns FROM plain, nested WHERE mood::text = 'fine' AND as_app()"
+	db.exec("CREATE STREAM TABLE both_kinds" + differential + query)
+	db.exec("INSERT INTO plain VALUES (1, 'fine'); INSERT INTO nested VALUES ('{2}')")
+	db.expect("TABLE both_kinds", "1|{2}")
+	db.direct(t, "app").await("TABLE both_kinds", "1|{2}")
+}

@@ -48,7 +48,7 @@ func precedesTable(token syntax.Token) bool {
 	if token.Kind == syntax.Symbol {
 		return token.IsAny(",", ".", "(", "&")
 	}
-	return token.IsAny("from", "join", "table", "using", "only", "copy", "view", "into", "exists", "to")
+	return token.IsAny("from", "join", "table", "using", "only", "copy", "binary", "view", "into", "exists", "to")
 }
 
 // Split returns the offsets at which the statements of a text start and end, without empty ones.

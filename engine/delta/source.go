@@ -67,7 +67,10 @@ func (c *compiler) anyChange(source *Source, only bool) []string {
 // pushDown has the buffer's reader test the conditions that it safely can, and keep only the columns still
 // needed. It returns the other conditions.
 func (c *compiler) pushDown(input *relation, conjuncts []*pg.Node, needed []string) (*relation, []*pg.Node) {
-	plain, rest := split(conjuncts, isPlainTest)
+	plain, rest := split(conjuncts, func(conjunct *pg.Node) bool {
+		// A cast of a user's type can be a user's function.
+		return isPlainTest(conjunct) && !slices.ContainsFunc(references(conjunct), func(name string) bool { return c.types[name].Builtin == "" })
+	})
 	columns := among(input.columns, union(needed, references(rest...)))
 	if input.fetch == nil || len(plain) == 0 && len(columns) == len(input.columns) {
 		return input, conjuncts

@@ -16,10 +16,11 @@ CREATE OR REPLACE FUNCTION freshet_private.has_relatives(relation oid) RETURNS b
 LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pg_inherits WHERE relation IN (inhrelid, inhparent));
 
--- Publishing such a table under REPLICA IDENTITY FULL would hide columns from us or make its updates fail.
+-- Publishing these under REPLICA IDENTITY FULL would hide columns from us or make updates fail, or the rows are unsafe to parse.
 CREATE OR REPLACE FUNCTION freshet_private.wal_can_cover(relation oid) RETURNS boolean
 LANGUAGE sql STABLE
-RETURN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attgenerated <> '' AND NOT attisdropped)
+RETURN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND NOT attisdropped
+                      AND (attgenerated <> '' OR freshet_private.input_runs_code(atttypid)))
    AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prattrs IS NOT NULL
                       AND (prrelid = relation OR prrelid IN (SELECT pg_partition_ancestors(relation))));
 
@@ -167,7 +168,7 @@ BEGIN
         RETURN false;
     ELSIF mode = 'wal' AND capture <> 'wal' THEN
         RAISE 'WAL capture cannot cover table %', target USING ERRCODE = 'feature_not_supported',
-            DETAIL = 'It has a generated column, or is published with a column list.', HINT = 'Start Freshet with --capture auto.';
+            DETAIL = 'It has a generated column or a domain inside another type, or is published with a column list.', HINT = 'Start Freshet with --capture auto.';
     ELSIF NOT pg_has_role(freshet_private.owner_of(target), 'USAGE') THEN
         RAISE 'Freshet''s service role cannot capture table %', target USING ERRCODE = 'insufficient_privilege',
             HINT = format('Run: GRANT %s TO %I;', freshet_private.owner_of(target), current_user);

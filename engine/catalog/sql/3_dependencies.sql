@@ -66,19 +66,49 @@ BEGIN ATOMIC
     SELECT DISTINCT id FROM found WHERE id <> 0;
 END;
 
--- The enums that a query can meet, also inside arrays, domains and composites.
-CREATE OR REPLACE FUNCTION freshet_private.enums_under(view oid) RETURNS SETOF oid
-LANGUAGE sql STABLE ROWS 1
+-- A type and those that it is made of, through arrays, domains, composites and ranges.
+CREATE OR REPLACE FUNCTION freshet_private.type_parts(whole oid) RETURNS SETOF pg_type
+LANGUAGE sql STABLE ROWS 2
 BEGIN ATOMIC
     WITH RECURSIVE found (type) AS (
-        SELECT m[1]::oid FROM freshet_private.views_under(view) v,
-             regexp_matches(v.tree, ' :(?:vartype|consttype|resulttype|funcresulttype) (\d+)', 'g') m
+        SELECT whole
         UNION
         SELECT part FROM found JOIN pg_type t ON t.oid = found.type AND t.oid >= 16384,
              unnest(ARRAY[t.typelem, t.typbasetype]
-                    || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)) part)
-    SELECT t.oid FROM found JOIN pg_type t ON t.oid = found.type AND t.typtype = 'e';
+                    || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)
+                    || ARRAY(SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid))) part)
+    SELECT t.* FROM found JOIN pg_type t ON t.oid = found.type;
 END;
+
+CREATE OR REPLACE FUNCTION freshet_private.enums_under(view oid) RETURNS SETOF oid
+LANGUAGE sql STABLE ROWS 1
+BEGIN ATOMIC
+    SELECT DISTINCT part.oid
+    FROM (SELECT DISTINCT m[1]::oid FROM freshet_private.views_under(view) v,
+                 regexp_matches(v.tree, ' :(?:vartype|consttype|resulttype|funcresulttype) (\d+)', 'g') m) used (type),
+         freshet_private.type_parts(used.type) part
+    WHERE part.typtype = 'e';
+END;
+
+-- Reading such a value from text checks a domain inside it, and so would run a user's code as the service role.
+CREATE OR REPLACE FUNCTION freshet_private.input_runs_code(type oid) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN type >= 16384 AND EXISTS (SELECT FROM freshet_private.type_parts((freshet_private.base_type(type, -1)).type) WHERE typtype = 'd');
+
+-- The service role parses a query's text, so its literals must be safe to read.
+CREATE OR REPLACE FUNCTION freshet_private.check_literals(view oid) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    unsafe CONSTANT regtype := (
+        SELECT m[1]::oid FROM freshet_private.views_under(view) v,
+               regexp_matches(v.tree, ' :consttype (\d+) [^{}]*:constisnull false', 'g') m
+        WHERE freshet_private.input_runs_code(m[1]::oid) LIMIT 1);
+BEGIN
+    IF unsafe IS NOT NULL THEN
+        RAISE 'a stream table''s query cannot hold a literal of type %', unsafe USING ERRCODE = 'feature_not_supported',
+            DETAIL = 'The type has a domain inside it.', HINT = 'Build the value with ARRAY[...] or ROW(...).';
+    END IF;
+END $$;
 
 CREATE OR REPLACE FUNCTION freshet_private.reads_clock(f pg_proc) RETURNS boolean
 LANGUAGE sql IMMUTABLE
@@ -148,6 +178,7 @@ DECLARE
     cause  text := freshet_private.untrackable(view, owner);
     source oid;
 BEGIN
+    PERFORM freshet_private.check_literals(view);
     IF cause IS NOT NULL AND NOT materialized_only THEN
         RAISE 'the query cannot be kept up to date: %', cause USING ERRCODE = 'feature_not_supported',
             HINT = 'Store the value in a source table, declare a function IMMUTABLE if it is, '

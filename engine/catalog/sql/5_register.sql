@@ -109,7 +109,7 @@ DECLARE
     view      text;
     query     text;
 BEGIN
-    PERFORM freshet_private.check_owner(target), freshet_private.check_owner(draft);
+    PERFORM freshet_private.check_owner(target), freshet_private.check_owner(draft), freshet_private.check_literals(draft);
     SELECT jsonb_object_agg(key, session_settings -> key) || jsonb_build_object('search_path', concat_ws(', ', 'pg_catalog',
                (SELECT string_agg(quote_ident(s), ', ') FROM jsonb_array_elements_text(session_settings -> 'search_path') s),
                'pg_temp'))

@@ -121,7 +121,13 @@ func (c *compiler) readSubquery(query *pg.SelectStmt, outer, s *scope, g *group,
 		inner := newScope(outer, s.depth)
 		inner.top = s.top
 		c.readSelect(query, inner, g)
-		return &namespace{names: names, column: func(position int) *pg.Node { return c.resolve(targetsOf(query)[position], inner) }}
+		return &namespace{names: names, column: func(position int) *pg.Node {
+			value := c.resolve(targetsOf(query)[position], inner)
+			if value.GetAConst() != nil || value.GetTypeCast().GetArg().GetAConst() != nil {
+				return parseExpression("COALESCE(" + sql(value) + ")") // in GROUP BY or ORDER BY a bare constant would be a position
+			}
+			return value
+		}}
 	case outer != nil && isCorrelated(query):
 		return c.addLateral(c.correlated(query, s), names, s, g)
 	}

@@ -17,13 +17,16 @@ func (c *compiler) buildGroup(g *group, needed []string) *relation {
 	if len(g.inputs) == 0 {
 		return c.evaluate(c.constant(nil, "SELECT"), g.conjuncts, nil)
 	}
-	joining := slices.DeleteFunc(slices.Clone(conjuncts), func(conjunct *pg.Node) bool {
-		return slices.ContainsFunc(g.inputs, func(in *input) bool { return subset(among(offered, references(conjunct)), in.offers()) })
+	testsOnly := func(in *input, conjunct *pg.Node) bool {
+		return subset(among(offered, references(conjunct)), in.offers())
+	}
+	local, joining := split(conjuncts, func(conjunct *pg.Node) bool {
+		return slices.ContainsFunc(g.inputs, func(in *input) bool { return testsOnly(in, conjunct) })
 	})
 	var inputs []*relation
 	for _, in := range g.inputs {
 		var own []*pg.Node
-		own, conjuncts = split(conjuncts, func(conjunct *pg.Node) bool { return subset(among(offered, references(conjunct)), in.offers()) })
+		own, local = split(local, func(conjunct *pg.Node) bool { return testsOnly(in, conjunct) })
 		own = append(own, impliedFilters(joining, in.offers())...)
 		kept := among(in.offers(), union(inUse, references(joining...)))
 		inputs = append(inputs, c.evaluate(in.build(union(kept, references(own...))), own, passThrough(kept)))

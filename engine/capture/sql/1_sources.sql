@@ -155,8 +155,8 @@ BEGIN
     DELETE FROM freshet_private.sources WHERE id = source.id;
 END $$;
 
--- Has a table's buffer hold these columns from now on. Returns whether anything had to change.
-CREATE OR REPLACE FUNCTION freshet_private.capture_table(target regclass, needed smallint[], mode text) RETURNS boolean
+-- Has a table's buffer hold these columns from now on.
+CREATE OR REPLACE FUNCTION freshet_private.capture_table(target regclass, needed smallint[], mode text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     capture CONSTANT text := freshet_private.capture_for(target, mode);
@@ -165,7 +165,7 @@ DECLARE
     added   text;
 BEGIN
     IF whole AND source.columns @> needed THEN
-        RETURN false;
+        RETURN;
     ELSIF mode = 'wal' AND capture <> 'wal' THEN
         RAISE 'WAL capture cannot cover table %', target USING ERRCODE = 'feature_not_supported',
             DETAIL = 'It has a generated column or a domain inside another type, or is published with a column list.', HINT = 'Start Freshet with --capture auto.';
@@ -189,7 +189,6 @@ BEGIN
     source.columns := ARRAY(SELECT DISTINCT unnest(source.columns || needed) ORDER BY 1);
     PERFORM freshet_private.define_trigger_function(source) WHERE capture = 'trigger';
     UPDATE freshet_private.sources SET columns = source.columns, seal = freshet_private.capture_seal(source) WHERE id = source.id;
-    RETURN true;
 END $$;
 
 -- Ends the builds on sources that a node with this mode would capture in another way.

@@ -54,6 +54,8 @@ func runCase(t *testing.T, db *database, text string) {
 	for n, query := range queries {
 		db.exec(fmt.Sprint("REFRESH STREAM TABLE pending", n))
 		direct.agrees(fmt.Sprint("pending", n), query)
+		db.exec(fmt.Sprintf("ALTER STREAM TABLE pending%d SET (refresh_mode = 'full', materialized_only = true); REFRESH STREAM TABLE pending%[1]d", n))
+		direct.agrees(fmt.Sprint("pending", n), query)
 	}
 }
 

@@ -61,13 +61,26 @@ func checkRandomQuery(t *rapid.T, db *database) {
 		require.Equal(t, db.rows("SET LOCAL search_path = plain; "+evened+"("+query.sql+") q"), got)
 		db.exec("COMMIT")
 	}
+	const stored = "; SET LOCAL freshet.max_staleness = 'infinity'; "
 	check("")
 	for range 6 {
 		db.exec(logged(g.changes()))
 		check("")
 		if g.oneIn(2) {
-			check("REFRESH STREAM TABLE result; SET LOCAL freshet.max_staleness = 'infinity'; ")
+			check("REFRESH STREAM TABLE result" + stored)
 		}
 	}
 	db.expect("SELECT reason FROM freshet.refresh_history WHERE action = 'full'")
+
+	// Each way to recompute must arrive at the same rows.
+	switch g.roll(4) {
+	case 0:
+		db.exec(logged(g.changes()))
+		check("REFRESH STREAM TABLE result FULL" + stored)
+	case 1:
+		db.exec(logged(g.changes()))
+		check("ALTER STREAM TABLE result SET (refresh_mode = 'full', materialized_only = true); REFRESH STREAM TABLE result" + stored)
+	case 2:
+		check(g.changes() + "; REFRESH STREAM TABLE result" + stored)
+	}
 }

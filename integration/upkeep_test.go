@@ -51,6 +51,13 @@ func TestARecomputeWritesOnlyTheRowsThatDiffer(t *testing.T) {
 	db.exec("REFRESH STREAM TABLE copied FULL")
 	db.direct(t, "app").agrees("copied", "SELECT mark, note FROM marks")
 	db.expect("SELECT rows_inserted, rows_deleted FROM freshet.refresh_history WHERE action = 'full'", "2|6")
+
+	const latest = "SELECT action, rows_inserted, rows_deleted FROM freshet.refresh_history WHERE reason LIKE 'changed in%' ORDER BY started_at DESC LIMIT 1"
+	db.exec("UPDATE marks SET mark = 1.00 WHERE n IN (4, 7); DELETE FROM marks WHERE n = 8; REFRESH STREAM TABLE copied")
+	db.expect(latest, "full|2|3")
+	db.exec("CREATE OR REPLACE STREAM TABLE copied AS SELECT mark, note FROM marks WHERE n <> 2")
+	db.expect(latest, "full|0|1")
+	db.direct(t, "app").agrees("copied", "SELECT mark, note FROM marks WHERE n <> 2")
 }
 
 func TestSchedulesAndSuspension(t *testing.T) {

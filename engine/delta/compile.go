@@ -170,14 +170,7 @@ func (c *compiler) compileTop() *relation {
 		wanted[i] = c.newName("c")
 	}
 	rows := c.compileSelect(parseQuery(c.query.SQL), wanted)
-	// A table keeps no order, so a recompute need not sort.
-	if query := parseSelect(c.query.SQL); query.SortClause != nil && !hasLimit(query) && query.DistinctClause == nil &&
-		!anyOccurs(query.SortClause, func(node *pg.Node) bool {
-			return c.isSetReturning(node) || query.GroupClause == nil && c.isAggregate(node)
-		}) {
-		query.SortClause = nil
-		c.definition = "(" + selectSQL(query) + ")"
-	}
+	c.simplifyDefinition()
 	return rows
 }
 

@@ -134,19 +134,26 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     relation CONSTANT regclass := (SELECT relation FROM freshet_private.stream_tables WHERE id = target);
     started  CONSTANT timestamptz := clock_timestamp();
-    counted  CONSTANT text := 'WITH changed AS (%s RETURNING 1) SELECT to_json(count(*)) FROM changed';
-    deleted  bigint;
-    inserted bigint;
+    written  json;
 BEGIN
     PERFORM set_config('freshet.refreshing', relation::oid::text, true);
-    deleted := freshet_private.run_as_owner(target, format(counted, format('DELETE FROM %s', relation)))::text;
-    inserted := freshet_private.run_as_owner(target, format(counted,
-        format('INSERT INTO %s TABLE %s', relation, freshet_private.query_view(target))))::text;
+    -- With no build to say how each type compares, rows are told apart by their text.
+    written := freshet_private.run_as_owner(target, format($statement$
+        WITH difference AS MATERIALIZED (
+            SELECT sum(w)::int AS w, array_agg(place) FILTER (WHERE w < 0) AS places, freshet_internal.any_of(fresh) AS fresh
+            FROM (SELECT ROW(q.*)::text COLLATE "C", 1, NULL::tid, ROW(q.*)::%1$s FROM %2$s q
+                  UNION ALL SELECT ROW(s.*)::text COLLATE "C", -1, ctid, NULL FROM %1$s s) d (image, w, place, fresh)
+            GROUP BY image HAVING sum(w) <> 0),
+        deleted AS (DELETE FROM %1$s WHERE ctid = ANY (ARRAY(SELECT unnest(places[:-w]) FROM difference WHERE w < 0)) RETURNING 1),
+        inserted AS (INSERT INTO %1$s SELECT (fresh).* FROM difference, generate_series(1, w)
+                     WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)
+        SELECT json_build_array((SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted))
+        $statement$, relation, freshet_private.query_view(target)));
     PERFORM set_config('freshet.refreshing', '', true);
     UPDATE freshet_private.progress SET frontier = NULL, data_timestamp = started WHERE id = target;
     INSERT INTO freshet_private.history
     VALUES (target, started, freshet_private.elapsed_ms(started), 'full', 'changed in this transaction or not built yet',
-            inserted, deleted, NULL);
+            (written ->> 0)::bigint, (written ->> 1)::bigint, NULL);
 END $$;
 
 -- REFRESH STREAM TABLE, in the caller's transaction.

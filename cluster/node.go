@@ -1,14 +1,16 @@
-// Package cluster uses Raft to choose the node that captures and refreshes.
+// Package cluster uses Raft to choose the node that captures and refreshes, and carries the calls between nodes.
 package cluster
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/rpc"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,96 +21,144 @@ import (
 )
 
 const (
-	electionTimeout = 100 * time.Millisecond
+	// Followers miss a dead leader after one to three times electionTimeout. A node that is alone waits for nobody.
+	electionTimeout = 300 * time.Millisecond
+	soleTimeout     = 100 * time.Millisecond
 	// lockTimeout is how long to wait for another process to let go of the data folder.
 	lockTimeout   = 2 * time.Second
 	keptSnapshots = 2
+
+	soleID, soleAddress = "1", "local"
 )
 
-// Term is one spell of leadership. Numbers rise within a cluster, and mean nothing across clusters.
-type Term struct {
-	Cluster string
-	Number  uint64
+// peerComplaints are Raft's log lines for each failed message. The roll call says it once.
+var peerComplaints = []string{
+	"failed to heartbeat", "failed to appendEntries", "failed to make request", "failed to pipeline", "failed to start pipeline",
+	"failed to decode incoming", "failed to flush", "failed to accept",
 }
 
-// Node is this process's member of a cluster of one.
+// Work is what a node does for the cluster.
+type Work interface {
+	// Lead returns after ctx, which ends with the term, is done.
+	Lead(ctx context.Context, term Term)
+	// Fit reports whether this node could do that now.
+	Fit() bool
+	Hear(Hint)
+}
+
+// Node is this process's member of a cluster.
 type Node struct {
+	self     raft.Server
+	founders []raft.Server
+	join     raft.ServerAddress
+	log      *slog.Logger
+	work     Work
+
 	raft     *raft.Raft
 	store    *raftboltdb.BoltStore
-	identity *identity
+	identity identity
+
+	// port and caller are nil for a node that is alone.
+	port   *port
+	caller *caller
+	outbox outbox
+	// silent holds the ids of the followers that missed the last roll call.
+	silent   sync.Map
+	resigned context.Context
+	resign   context.CancelFunc
 }
 
-// Open starts the node, and founds a cluster if the folder holds none.
-func Open(dataDir string, log *slog.Logger) (*Node, error) {
-	if err := os.MkdirAll(dataDir, 0o700); err != nil {
+// Open starts the node's Raft. Other nodes are answered once it runs.
+func Open(config Config, log *slog.Logger) (*Node, error) {
+	founders, err := config.complete()
+	if err != nil {
 		return nil, err
 	}
-	store, err := raftboltdb.New(raftboltdb.Options{
-		Path: filepath.Join(dataDir, "raft.db"), BoltOptions: &bbolt.Options{Timeout: lockTimeout},
-	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("another node is using %s; give this one its own --data-dir", dataDir)
-	} else if err != nil {
-		return nil, fmt.Errorf("open the Raft log in %s: %w", dataDir, err)
+	n := &Node{
+		self:     raft.Server{ID: raft.ServerID(config.ID), Address: raft.ServerAddress(config.Advertise)},
+		founders: founders, join: raft.ServerAddress(config.Join), log: log,
+		outbox: outbox{hints: map[Hint]bool{}, filled: make(chan struct{}, 1)},
 	}
-	node := &Node{store: store, identity: &identity{}}
-	if err := node.start(dataDir, log); err != nil {
-		return nil, errors.Join(fmt.Errorf("start Raft: %w", err), store.Close())
+	n.resigned, n.resign = context.WithCancel(context.Background())
+	dir := config.DataDir
+	if !config.Alone() {
+		// A log is of no use to a node of another name, nor to one that was alone.
+		dir = filepath.Join(dir, "node-"+config.ID)
+		if n.caller, err = newCaller(config.Secret, config.ID); err != nil {
+			return nil, err
+		}
+		if n.port, err = openPort(config, n.caller.dialer); err != nil {
+			return nil, fmt.Errorf("--raft-listen: %w", err)
+		}
 	}
-	return node, nil
+	if n.store, err = openStore(dir); err != nil {
+		return nil, err
+	}
+	if err := n.startRaft(dir); err != nil {
+		return nil, errors.Join(fmt.Errorf("start Raft: %w", err), n.store.Close())
+	}
+	return n, nil
 }
 
-func (n *Node) start(dataDir string, log *slog.Logger) error {
-	config := raft.DefaultConfig()
-	config.LocalID = "1"
-	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
-	config.Logger = hclog.FromStandardLogger(slog.NewLogLogger(log.Handler(), slog.LevelError), &hclog.LoggerOptions{Name: "raft", Level: hclog.Error})
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dataDir, keptSnapshots, config.Logger)
+func openStore(dir string) (*raftboltdb.BoltStore, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	store, err := raftboltdb.New(raftboltdb.Options{Path: filepath.Join(dir, "raft.db"), BoltOptions: &bbolt.Options{Timeout: lockTimeout}})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, fmt.Errorf("another node is using %s; give this one its own --data-dir", dir)
+	} else if err != nil {
+		return nil, fmt.Errorf("open the Raft log in %s: %w", dir, err)
+	}
+	return store, nil
+}
+
+func (n *Node) startRaft(dir string) error {
+	config, timeout := raft.DefaultConfig(), electionTimeout
+	config.LocalID, config.ShutdownOnRemove = n.self.ID, false
+	if n.port == nil {
+		config.LocalID, timeout = soleID, soleTimeout
+	}
+	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout, config.CommitTimeout = timeout, timeout, timeout, timeout
+	var complaints hclog.ExcludeFuncs
+	for _, prefix := range peerComplaints {
+		complaints = append(complaints, hclog.ExcludeByPrefix(prefix).Exclude)
+	}
+	config.Logger = hclog.FromStandardLogger(slog.NewLogLogger(n.log.Handler(), slog.LevelError),
+		&hclog.LoggerOptions{Name: "raft", Level: hclog.Error, Exclude: complaints.Exclude})
+	snapshots, err := raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, config.Logger)
 	if err != nil {
 		return err
 	}
-	address, transport := raft.NewInmemTransport("local")
-	err = raft.BootstrapCluster(config, n.store, n.store, snapshots, transport,
-		raft.Configuration{Servers: []raft.Server{{ID: config.LocalID, Address: address}}})
-	if err != nil && !errors.Is(err, raft.ErrCantBootstrap) {
-		return err
+	var transport raft.Transport
+	if n.port != nil {
+		transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+			Stream: n.port, Logger: config.Logger, MaxPool: 2, MaxRPCsInFlight: 1, Timeout: callTimeout,
+		})
+	} else {
+		_, transport = raft.NewInmemTransport(soleAddress)
 	}
-	n.raft, err = raft.NewRaft(config, n.identity, n.store, n.store, snapshots, transport)
+	n.raft, err = raft.NewRaft(config, &n.identity, n.store, n.store, snapshots, transport)
+	if err == nil && n.port == nil && len(n.members()) == 0 {
+		return n.raft.BootstrapCluster(raft.Configuration{Servers: n.founders}).Error()
+	}
 	return err
 }
 
-// Run calls lead for each of this node's terms, with a context that ends with the term. It returns
-// after ctx is done and the node has shut down.
-func (n *Node) Run(ctx context.Context, lead func(context.Context, Term)) error {
-	stepDown := func() {}
-	for {
-		select {
-		case <-ctx.Done():
-			stepDown()
-			return errors.Join(n.raft.Shutdown().Error(), n.store.Close())
-		case leading := <-n.raft.LeaderCh():
-			stepDown()
-			if leading {
-				stepDown = n.startTerm(ctx, lead)
-			}
+// Run has the node do its part until ctx is done, and returns after it has shut down.
+func (n *Node) Run(ctx context.Context, work Work) error {
+	n.work = work
+	var duties sync.WaitGroup
+	defer duties.Wait()
+	if n.port != nil {
+		calls := rpc.NewServer()
+		if err := calls.RegisterName("Node", service{n}); err != nil {
+			return err
 		}
+		duties.Go(func() { n.port.serve(func(conn net.Conn) { calls.ServeConn(conn) }, n.log) })
+		duties.Go(func() { n.enter(ctx) })
+		duties.Go(func() { n.deliverHints(ctx) })
 	}
-}
-
-func (n *Node) startTerm(ctx context.Context, lead func(context.Context, Term)) (stepDown func()) {
-	number := n.raft.CurrentTerm()
-	// Only the first proposal ever made takes effect. If it cannot commit, this term is already over.
-	if n.raft.Apply([]byte(rand.Text()), 0).Error() != nil {
-		return func() {}
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		lead(ctx, Term{Cluster: n.identity.get(), Number: number})
-	}()
-	return func() {
-		cancel()
-		<-ended
-	}
+	n.followLeadership(ctx)
+	return errors.Join(n.raft.Shutdown().Error(), n.store.Close())
 }

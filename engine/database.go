@@ -6,6 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"freshet/engine/catalog"
 )
 
@@ -14,9 +17,12 @@ const linger = 2 * time.Second
 
 // database is this node's state for one database.
 type database struct {
-	name      string
-	installed atomic.Bool
-	worker    atomic.Pointer[worker]
+	name string
+	// known is set if the database had the schema when this node last looked.
+	known  atomic.Bool
+	worker atomic.Pointer[worker]
+	// refusal is set while this node leads and another cluster holds the database.
+	refusal atomic.Pointer[pgconn.PgError]
 
 	mutex sync.Mutex
 	// directory runs while there are clients.
@@ -40,7 +46,8 @@ func (e *Engine) Open(ctx context.Context, name string) *Handle {
 	if db.clients++; db.directory == nil {
 		running, stop := context.WithCancel(context.WithoutCancel(ctx))
 		db.directory, db.stopDirectory = catalog.NewDirectory(), stop
-		go db.directory.Run(running, e.configFor(name).ConnConfig)
+		connect := func(ctx context.Context) (*pgx.Conn, error) { return e.upstream.connect(ctx, name) }
+		go db.directory.Run(running, connect, func() { e.hint(db, 0) })
 	}
 	handle := &Handle{Directory: db.directory, engine: e, db: db}
 	db.mutex.Unlock()
@@ -52,15 +59,15 @@ func (e *Engine) Open(ctx context.Context, name string) *Handle {
 }
 
 // Install makes sure that the database has Freshet's schema and is being maintained.
-func (h *Handle) Install(ctx context.Context) error { return h.engine.install(ctx, h.db) }
+func (h *Handle) Install(ctx context.Context) error {
+	if h.Installed() {
+		return nil
+	}
+	return h.engine.install(ctx, h.db)
+}
 
 // NoteRead says that a stream table is about to be read.
-func (h *Handle) NoteRead(table uint32) {
-	if w := h.db.worker.Load(); w != nil {
-		w.capture.ExpectReader()
-		w.scheduler.NoteRead(table)
-	}
-}
+func (h *Handle) NoteRead(table uint32) { h.engine.hint(h.db, table) }
 
 // Close ends the hold.
 func (h *Handle) Close() {

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -24,59 +26,93 @@ var sessionSettings = map[string]string{
 	"application_name": "freshet", "search_path": "pg_catalog, pg_temp", "client_encoding": "UTF8",
 	"default_transaction_isolation": "read committed", "default_transaction_read_only": "off",
 	"statement_timeout": "0", "lock_timeout": "0", "idle_in_transaction_session_timeout": "0", "idle_session_timeout": "0",
-	"standard_conforming_strings": "on", "DateStyle": "ISO", "jit": "off", "client_connection_check_interval": "1s",
+	"standard_conforming_strings": "on", "DateStyle": "ISO", "jit": "off",
+	// The sessions of a node whose host has vanished end within a minute.
+	"client_connection_check_interval": "1s", "tcp_keepalives_idle": "20", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3",
+}
+
+// unfitAfter keeps a restart of Postgres, which every node loses at once, from moving leadership.
+const unfitAfter = time.Second
+
+// Config is what an engine needs from outside.
+type Config struct {
+	Upstream *pgxpool.Config
+	Capture  capture.Mode
+	// MaxBacklog is the number of pending changes past which a table that is not being refreshed gives them up.
+	MaxBacklog int64
+	// TellLeader has Hear called on the leader. It must not wait.
+	TellLeader func(database string, table uint32)
 }
 
 // Engine is one node's part in that work. Every node follows names; the leader also captures and refreshes.
 type Engine struct {
-	upstream *pgxpool.Config
-	mode     capture.Mode
+	config   Config
+	upstream *upstream
+	code     catalog.Code
 	log      *slog.Logger
-	// home is the name of the upstream URL's own database.
-	home string
+	// home is the upstream URL's own database.
+	home *database
+	// reign is set while this node leads.
+	reign atomic.Pointer[reign]
 
 	mutex     sync.Mutex
 	databases map[string]*database
-	// startWorker is set while this node leads.
-	startWorker func(*database)
 }
 
 // New installs Freshet's schema in the upstream URL's database.
-func New(ctx context.Context, upstream *pgxpool.Config, mode capture.Mode, log *slog.Logger) (*Engine, error) {
-	e := &Engine{upstream: upstream.Copy(), mode: mode, log: log, databases: map[string]*database{}}
-	maps.Copy(e.upstream.ConnConfig.RuntimeParams, sessionSettings)
-	err := e.connected(ctx, upstream.ConnConfig.Database, func(conn *pgx.Conn) error {
-		var version int
-		if err := conn.QueryRow(ctx, "SELECT current_database(), current_setting('server_version_num')::int / 10000").Scan(&e.home, &version); err != nil {
-			return err
-		}
-		if version < 15 {
-			return fmt.Errorf("PostgreSQL %d is too old: Freshet needs 15 or later", version)
-		}
-		return nil
-	})
+func New(ctx context.Context, config Config, log *slog.Logger) (*Engine, error) {
+	config.Upstream = config.Upstream.Copy()
+	maps.Copy(config.Upstream.ConnConfig.RuntimeParams, sessionSettings)
+	code, err := catalog.Assemble(realtime.SQL, capture.SQL, refresh.SQL)
 	if err != nil {
 		return nil, err
 	}
-	return e, e.install(ctx, e.database(e.home))
+	e := &Engine{config: config, code: code, log: log, databases: map[string]*database{}}
+	if e.upstream, err = findUpstream(ctx, config.Upstream, log); err != nil {
+		return nil, err
+	}
+	var home string
+	var version int
+	err = e.upstream.session.QueryRow(ctx, "SELECT current_database(), current_setting('server_version_num')::int / 10000").Scan(&home, &version)
+	if err != nil {
+		return nil, err
+	} else if version < 15 {
+		return nil, fmt.Errorf("PostgreSQL %d is too old: Freshet needs 15 or later", version)
+	}
+	e.home = e.database(home)
+	return e, e.install(ctx, e.home)
 }
 
-// Ready returns nil if this node maintains the upstream URL's database.
-func (e *Engine) Ready() error {
-	if e.database(e.home).worker.Load() == nil {
+// Run follows the primary server until ctx is done.
+func (e *Engine) Run(ctx context.Context) { e.upstream.follow(ctx) }
+
+// Primary returns the address and TLS settings of the server to which clients belong.
+func (e *Engine) Primary() (*pgconn.Config, error) {
+	primary, err := e.upstream.current()
+	if err != nil {
+		return nil, err
+	}
+	return &primary.config.ConnConfig.Config, nil
+}
+
+// Fit reports whether this node could lead.
+func (e *Engine) Fit() bool { return e.upstream.lostFor() < unfitAfter }
+
+// Ready returns nil if this node reaches Postgres and, should it lead, nothing keeps it from the upstream URL's
+// database. With leading set, it must also be at work there.
+func (e *Engine) Ready(leading bool) error {
+	if e.upstream.lostFor() > 0 {
+		return errors.New("the database server does not answer")
+	} else if refusal := e.home.refusal.Load(); refusal != nil {
+		return refusal
+	} else if leading && e.home.worker.Load() == nil {
 		return errors.New("not maintaining stream tables yet")
 	}
 	return nil
 }
 
-func (e *Engine) configFor(database string) *pgxpool.Config {
-	config := e.upstream.Copy()
-	config.ConnConfig.Database = database
-	return config
-}
-
 func (e *Engine) connected(ctx context.Context, database string, work func(*pgx.Conn) error) error {
-	conn, err := pgx.ConnectConfig(ctx, e.configFor(database).ConnConfig)
+	conn, err := e.upstream.connect(ctx, database)
 	if err != nil {
 		return err
 	}
@@ -92,25 +128,27 @@ func (e *Engine) database(name string) *database {
 	return e.databases[name]
 }
 
-// install gives a database the schema, and a worker if this node leads. Its errors are *pgconn.PgError.
+// install gives a database the schema, and tells the leader. Its errors are *pgconn.PgError.
 func (e *Engine) install(ctx context.Context, db *database) error {
-	// Without a worker, the database may have been dropped and made again.
-	if db.worker.Load() != nil {
-		return nil
-	}
-	err := e.connected(ctx, db.name, func(conn *pgx.Conn) error {
-		return catalog.Install(ctx, conn, realtime.SQL, capture.SQL, refresh.SQL)
-	})
+	err := e.connected(ctx, db.name, func(conn *pgx.Conn) error { return e.code.Install(ctx, conn) })
 	if err != nil {
 		return &pgconn.PgError{
 			Severity: "ERROR", Code: "55000", Message: fmt.Sprintf("cannot install Freshet in database %q: %v", db.name, err),
 			Hint: "The service role needs CONNECT and CREATE on the database.",
 		}
 	}
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	if !db.installed.Swap(true) && e.startWorker != nil {
-		e.startWorker(db)
-	}
+	e.hint(db, 0)
 	return nil
+}
+
+// Hear tells the leader that a database has the schema, and that a table is about to be read unless it is zero.
+func (e *Engine) Hear(database string, table uint32) { e.hint(e.database(database), table) }
+
+func (e *Engine) hint(db *database, table uint32) {
+	if w := db.worker.Load(); w != nil {
+		w.capture.ExpectReader()
+		w.scheduler.NoteRead(table)
+	} else if db.known.Store(true); !e.reign.Load().adopt(db) {
+		e.config.TellLeader(db.name, table)
+	}
 }

@@ -2,23 +2,41 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
 
 	"freshet/engine/capture"
 	"freshet/engine/catalog"
 	"freshet/engine/refresh"
 	"freshet/engine/schedule"
+	"freshet/engine/wake"
 )
 
 const (
-	restartPause = 200 * time.Millisecond
-	// The database is gone, or no longer has our schema.
-	noDatabase, noSchema = "3D000", "3F000"
+	firstRestart = 20 * time.Millisecond
+	lastRestart  = 500 * time.Millisecond
+	// discoverInterval is how long a restored database that no client opens goes unnoticed.
+	discoverInterval = time.Minute
 )
+
+// reign is the work of one term.
+type reign struct {
+	// keepWorking returns when the term is over or the database has no schema.
+	keepWorking func(*database)
+	workers     sync.WaitGroup
+
+	mutex sync.Mutex
+	over  bool
+	// asked has an entry for each database with a worker, set if it was asked for again since the worker began.
+	asked map[*database]bool
+}
 
 // worker is the leader's running work on one database.
 type worker struct {
@@ -28,87 +46,143 @@ type worker struct {
 
 // Lead maintains every database that has Freshet's schema until ctx is done.
 func (e *Engine) Lead(ctx context.Context, term catalog.Term) {
-	var workers sync.WaitGroup
+	r := &reign{asked: map[*database]bool{}, keepWorking: func(db *database) { e.keepWorking(ctx, db, term) }}
+	e.reign.Store(r)
 	e.mutex.Lock()
-	e.startWorker = func(db *database) { workers.Go(func() { e.keepWorking(ctx, db, term) }) }
-	for _, db := range e.databases {
-		if db.installed.Load() {
-			e.startWorker(db)
+	seen := slices.Collect(maps.Values(e.databases))
+	e.mutex.Unlock()
+	for _, db := range seen {
+		if db.known.Load() {
+			r.adopt(db)
 		}
 	}
-	e.mutex.Unlock()
-
-	e.discover(ctx)
-	<-ctx.Done()
-	e.mutex.Lock()
-	e.startWorker = nil
-	e.mutex.Unlock()
-	workers.Wait()
+	for ctx.Err() == nil {
+		pause := discoverInterval
+		if err := e.discover(ctx); err != nil {
+			pause = lastRestart
+		}
+		_ = wake.After(ctx, pause)
+	}
+	e.reign.Store(nil)
+	r.mutex.Lock()
+	r.over = true
+	r.mutex.Unlock()
+	r.workers.Wait()
 }
 
-// discover finds the databases in which an earlier run installed the schema.
-func (e *Engine) discover(ctx context.Context) {
+// adopt makes sure that a database has a worker, and reports whether this node leads.
+func (r *reign) adopt(db *database) bool {
+	if r == nil {
+		return false
+	}
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if r.over {
+		return false
+	}
+	_, running := r.asked[db]
+	if r.asked[db] = true; !running {
+		r.workers.Go(func() {
+			for r.takeRequest(db) {
+				r.keepWorking(db)
+			}
+		})
+	}
+	return true
+}
+
+func (r *reign) takeRequest(db *database) bool {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if !r.asked[db] || r.over {
+		delete(r.asked, db)
+		return false
+	}
+	r.asked[db] = false
+	return true
+}
+
+// discover finds the databases that have the schema and no worker. An error means that it should run again soon.
+func (e *Engine) discover(ctx context.Context) error {
 	var names []string
-	err := e.connected(ctx, e.home, func(conn *pgx.Conn) error {
+	err := e.connected(ctx, e.home.name, func(conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `SELECT array_agg(datname::text) FROM pg_database
 			WHERE datallowconn AND NOT datistemplate AND has_database_privilege(oid, 'CONNECT')`).Scan(&names)
 	})
-	if err != nil {
-		e.log.Warn("cannot list databases", "error", err)
-	}
 	for _, name := range names {
-		var installed bool
-		err := e.connected(ctx, name, func(conn *pgx.Conn) (err error) {
-			installed, err = catalog.IsInstalled(ctx, conn)
+		db := e.database(name)
+		if db.worker.Load() != nil || db == e.home && e.reign.Load().adopt(db) {
+			continue
+		}
+		failure := e.connected(ctx, name, func(conn *pgx.Conn) error {
+			presence, err := catalog.Inspect(ctx, conn)
+			if presence == catalog.Whole {
+				e.hint(db, 0)
+			}
 			return err
 		})
-		if installed {
-			err = e.install(ctx, e.database(name))
-		}
-		if err != nil && ctx.Err() == nil {
-			e.log.Warn("cannot look for stream tables", "database", name, "error", err)
+		if !catalog.IsBarred(failure) {
+			err = errors.Join(err, failure)
 		}
 	}
+	return err
 }
 
 func (e *Engine) keepWorking(ctx context.Context, db *database, term catalog.Term) {
-	reported := ""
+	defer db.refusal.Store(nil)
+	reported, pause := "", firstRestart
 	for {
+		started := time.Now()
 		err := e.work(ctx, db, term)
-		if catalog.HasCode(err, noDatabase, noSchema) {
-			db.installed.Store(false)
+		if errors.Is(err, catalog.ErrNotInstalled) || catalog.IsGone(err) {
+			db.known.Store(false)
+			return
+		} else if ctx.Err() != nil {
 			return
 		}
-		if ctx.Err() == nil && err.Error() != reported {
+		if time.Since(started) > lastRestart {
+			reported, pause = "", firstRestart
+		}
+		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && catalog.IsTaken(err) {
+			db.refusal.Store(refusal)
+		}
+		// A first failure is usually a change of leader or a restart of Postgres, which is logged as such.
+		if pause == lastRestart && e.upstream.lostFor() == 0 && err.Error() != reported {
 			reported = err.Error()
 			e.log.Error("cannot maintain stream tables; retrying", "database", db.name, "error", err)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(restartPause):
-		}
+		_ = wake.After(ctx, pause)
+		pause = min(2*pause, lastRestart)
 	}
 }
 
 // work always returns an error.
 func (e *Engine) work(ctx context.Context, db *database, term catalog.Term) error {
-	leader, err := catalog.Claim(ctx, e.configFor(db.name), term)
+	primary, err := e.upstream.current()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := primary.bound(ctx)
+	defer cancel()
+	leader, err := catalog.Claim(ctx, primary.configFor(db.name), term, e.code)
 	if err != nil {
 		return err
 	}
 	defer leader.Close()
 	log := e.log.With("database", db.name)
-	capturing, err := capture.New(ctx, leader, e.mode, log)
+	capturing, err := capture.New(ctx, leader, e.config.Capture, log)
 	if err != nil {
 		return err
 	}
-	scheduler := schedule.New(&refresh.Refresher{Leader: leader, Capture: capturing}, log)
+	scheduler := schedule.New(&refresh.Refresher{Leader: leader, Capture: capturing, MaxBacklog: e.config.MaxBacklog}, log)
+	db.refusal.Store(nil)
 	db.worker.Store(&worker{capturing, scheduler})
-	defer db.worker.Store(nil)
 
 	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return leader.Hold(ctx) })
 	group.Go(func() error { return capturing.Run(ctx) })
 	group.Go(func() error { return scheduler.Run(ctx) })
+	<-ctx.Done()
+	db.worker.Store(nil)
 	return group.Wait()
 }

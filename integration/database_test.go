@@ -40,7 +40,7 @@ func (s *site) newDatabase(t testing.TB) *database {
 	admin.exec("ALTER DATABASE " + db.name + " SET freshet.max_wait = '30s'")
 	t.Cleanup(func() {
 		if t.Failed() && testing.Verbose() {
-			t.Logf("node:\n%s\nPostgres:\n%s", tail(s.nodeLog()), tail(s.server.LogFile()))
+			t.Logf("node:\n%s\nPostgres:\n%s", s.log(), tail(s.server.LogFile()))
 		}
 		admin := connect(t, s.server.URL(s.server.Address, "postgres"))
 		admin.exec("ALTER DATABASE " + db.name + " ALLOW_CONNECTIONS false")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -66,16 +65,18 @@ func build() error {
 
 // site is a Postgres server with a node in front of it. The node's role is no superuser, as on a managed server.
 type site struct {
-	server         *localpg.Server
-	listen, probes string
-	node           *exec.Cmd
+	server *localpg.Server
+	*node
 }
 
 func sharedSite(settings ...string) func(testing.TB) *site {
 	start := sync.OnceValues(func() (*site, error) {
-		s, err := startSite(append(settings, "fsync=off")...)
+		s, err := startServer(append(settings, "fsync=off")...)
 		if s != nil {
 			teardown = append(teardown, s.stop)
+		}
+		if err == nil {
+			err = s.addNode()
 		}
 		return s, err
 	})
@@ -88,7 +89,14 @@ func sharedSite(settings ...string) func(testing.TB) *site {
 
 // ownSite starts a site for a test that stops or breaks it.
 func ownSite(t testing.TB, settings ...string) *site {
-	s, err := startSite(settings...)
+	s := bareSite(t, settings...)
+	require.NoError(t, s.addNode())
+	return s
+}
+
+// bareSite starts a site that has no node yet.
+func bareSite(t testing.TB, settings ...string) *site {
+	s, err := startServer(settings...)
 	if s != nil {
 		t.Cleanup(func() { require.NoError(t, s.stop()) })
 	}
@@ -102,7 +110,7 @@ func eachCapture(t *testing.T, test func(t *testing.T, db *database)) {
 	t.Run("trigger", func(t *testing.T) { test(t, triggerSite(t).newDatabase(t)) })
 }
 
-func startSite(settings ...string) (*site, error) {
+func startServer(settings ...string) (*site, error) {
 	ctx := context.Background()
 	server, err := localpg.Start(ctx, os.Getenv("FRESHET_PG_BIN"), append([]string{"max_connections=200"}, settings...)...)
 	if err != nil {
@@ -117,66 +125,25 @@ func startSite(settings ...string) (*site, error) {
 		CREATE ROLE app LOGIN PASSWORD '%[1]s'; CREATE ROLE guest LOGIN PASSWORD '%[1]s';
 		CREATE ROLE service LOGIN REPLICATION PASSWORD '%[1]s' IN ROLE app, guest;
 		GRANT CREATE ON DATABASE postgres TO service`, server.Password))
-	var listenErr, probesErr error
-	s.listen, listenErr = localpg.FreeAddress()
-	s.probes, probesErr = localpg.FreeAddress()
-	if err := errors.Join(err, admin.Close(ctx), listenErr, probesErr); err != nil {
-		return s, err
+	return s, errors.Join(err, admin.Close(ctx))
+}
+
+// addNode starts the site's node. A flag given here overrides the default.
+func (s *site) addNode(flags ...string) (err error) {
+	s.node, err = newNode(s.server.Dir, "node", append([]string{"--upstream", s.url("service", s.server.Address, "postgres"), "--drain-timeout", "0s"}, flags...)...)
+	if err != nil {
+		return err
 	}
-	return s, s.startNode()
+	return s.startNode()
 }
 
 func (s *site) url(role, address, database string) string {
 	return fmt.Sprintf("postgres://%s:%s@%s/%s", role, s.server.Password, address, database)
 }
 
-func (s *site) nodeLog() string { return filepath.Join(s.server.Dir, "node.log") }
-
-func (s *site) startNode() error {
-	log, err := os.OpenFile(s.nodeLog(), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	if err != nil {
-		return err
+func (s *site) stop() error {
+	if s.node == nil {
+		return s.server.Remove()
 	}
-	s.node = exec.Command(binary, "serve", "--upstream", s.url("service", s.server.Address, "postgres"), "--listen", s.listen, "--http", s.probes,
-		"--data-dir", filepath.Join(s.server.Dir, "node"))
-	s.node.Stderr = log
-	if err := errors.Join(s.node.Start(), log.Close()); err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if httpStatus("http://"+s.probes+"/readyz") == http.StatusOK {
-			return nil
-		}
-	}
-	return errors.New("the node did not become ready:\n" + tail(s.nodeLog()))
-}
-
-func httpStatus(url string) int {
-	response, err := http.Get(url)
-	if err != nil || response.Body.Close() != nil {
-		return 0
-	}
-	return response.StatusCode
-}
-
-// stopNode returns an error unless the node exits with status 0, which a data race prevents.
-func (s *site) stopNode(signal syscall.Signal) error {
-	node := s.node
-	if s.node = nil; node == nil {
-		return nil
-	}
-	if err := errors.Join(node.Process.Signal(signal), node.Wait()); err != nil && signal != syscall.SIGKILL {
-		return fmt.Errorf("node: %w\n%s", err, tail(s.nodeLog()))
-	}
-	return nil
-}
-
-func (s *site) stop() error { return errors.Join(s.stopNode(syscall.SIGTERM), s.server.Remove()) }
-
-func tail(path string) string {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return err.Error()
-	}
-	return string(text[max(0, len(text)-4000):])
+	return errors.Join(s.stopNode(syscall.SIGTERM), s.server.Remove())
 }

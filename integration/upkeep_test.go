@@ -148,6 +148,21 @@ func TestAWriterOpenAtCreationIsNotMissed(t *testing.T) {
 	})
 }
 
+func TestARefreshGivesWayBeforeItDeadlocksAMigration(t *testing.T) {
+	db := triggerSite(t).newDatabase(t)
+	db.exec(salesTable)
+	db.exec("CREATE STREAM TABLE totals WITH (schedule = '100ms', refresh_mode = 'full') AS " + salesQuery)
+	migration := db.direct(t, "app")
+	migration.exec("BEGIN; LOCK totals IN EXCLUSIVE MODE")
+	db.exec("INSERT INTO sales VALUES ('b', 1)")
+	const waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'totals'::regclass AND NOT granted"
+	db.await(waiting, "1")
+	db.exec("SELECT pg_sleep(1.1)") // a refresh that still waited would have had its one check for deadlocks
+	db.await(waiting, "1")
+	migration.exec("ALTER TABLE sales ADD note text; COMMIT")
+	migration.await(oracle("totals", salesQuery), "0")
+}
+
 func TestPostgresRefusesTheWorkOfAnEarlierTerm(t *testing.T) {
 	site := ownSite(t, "wal_level=logical")
 	db := newSales(t, site)
@@ -155,14 +170,14 @@ func TestPostgresRefusesTheWorkOfAnEarlierTerm(t *testing.T) {
 	service := db.direct(t, "service")
 	service.await(oracle("totals", salesQuery), "0")
 
-	service.exec("BEGIN; LOCK freshet_private.leader; UPDATE freshet_private.leader SET term = term + 1; COMMIT")
+	service.exec("BEGIN; LOCK freshet_private.leader; UPDATE freshet_private.leader SET term = term + 1, token = 'another'; COMMIT")
 	position := service.value("SELECT lsn FROM freshet_private.capture_position")
 	service.exec("INSERT INTO sales VALUES ('z', 1)")
-	eventually(t, "the node stands down", func() bool { return strings.Contains(tail(site.nodeLog()), "superseded by term") })
+	eventually(t, "the node stands down", func() bool { return strings.Contains(site.log(), "superseded by term") })
 	service.expect("TABLE totals", currentTotals...)
 	service.expect("SELECT lsn FROM freshet_private.capture_position", position)
 
-	// Losing the data folder loses nothing: a new cluster takes over from one that is gone.
+	// Losing the data folder loses nothing: a new cluster takes over from one that has gone silent.
 	require.NoError(t, site.stopNode(syscall.SIGTERM))
 	require.NoError(t, os.RemoveAll(filepath.Join(site.server.Dir, "node")))
 	require.NoError(t, site.startNode())

@@ -60,6 +60,16 @@ type ledger struct {
 	head  int
 	// skipping is set while the server ignores everything up to a Sync that has not been sent yet.
 	skipping bool
+	// answering is set from when a request is taken until its answer is complete, and synced if the last one added ends with ReadyForQuery.
+	answering atomic.Bool
+	synced    bool
+}
+
+// isSettled reports whether the server has said that it is ready, and has been sent nothing since.
+func (l *ledger) isSettled() bool {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	return l.synced && l.head == len(l.queue) && !l.answering.Load()
 }
 
 func (l *ledger) add(r request) {
@@ -69,7 +79,7 @@ func (l *ledger) add(r request) {
 		r.finish(true)
 		return
 	}
-	l.skipping = false
+	l.skipping, l.synced = false, r.endsWithReady()
 	if l.head > 0 && len(l.queue) == cap(l.queue) {
 		l.queue, l.head = l.queue[:copy(l.queue, l.queue[l.head:])], 0
 	}
@@ -80,6 +90,7 @@ func (l *ledger) add(r request) {
 func (l *ledger) take() request {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
+	l.answering.Store(l.head < len(l.queue))
 	return l.shift()
 }
 

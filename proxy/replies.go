@@ -29,11 +29,13 @@ func (s *session) relayReplies() error {
 		case kind == 'E' && current.kind != 0 && !current.endsWithReady():
 			s.ledger.skipToSync()
 			current.finish(true)
-			current = request{}
 		case completes(kind, current.kind):
 			current.finish(false)
-			current = request{}
+		default:
+			continue
 		}
+		current = request{}
+		s.ledger.answering.Store(false)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"golang.org/x/time/rate"
 
 	"freshet/rewrite"
 )
@@ -38,25 +39,35 @@ type Database interface {
 
 // Server relays client connections.
 type Server struct {
-	// Upstream gives the hosts and TLS settings. Clients bring their own role and database.
-	Upstream *pgconn.Config
+	// Upstream gives the host and its TLS settings. Clients bring their own role and database.
+	Upstream func() (*pgconn.Config, error)
 	Open     func(ctx context.Context, database string) Database
 	Log      *slog.Logger
+
+	complaints rate.Sometimes
 }
 
-// acceptPause is how long to wait when the process is out of file descriptors.
-const acceptPause = 50 * time.Millisecond
+const (
+	// acceptPause is how long to wait when the process is out of file descriptors.
+	acceptPause = 50 * time.Millisecond
+	// complaintInterval keeps clients that retry during an outage from flooding the log.
+	complaintInterval = 10 * time.Second
+)
 
-// Serve returns after ctx is done and every connection has ended.
+// Serve returns after every connection has ended. Closing the listener ends each between two transactions,
+// and the end of ctx ends them all at once.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	s.complaints.Interval = complaintInterval
 	var sessions sync.WaitGroup
 	defer sessions.Wait()
+	closed, markClosed := context.WithCancel(context.Background())
+	defer markClosed()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	for {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			sessions.Go(func() { s.serveClient(ctx, conn) })
+			sessions.Go(func() { s.serveClient(ctx, closed, conn) })
 		case errors.Is(err, net.ErrClosed):
 			return nil
 		default:
@@ -66,12 +77,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 }
 
-func (s *Server) serveClient(ctx context.Context, client net.Conn) {
+func (s *Server) serveClient(ctx, closed context.Context, client net.Conn) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	context.AfterFunc(ctx, func() { _ = client.Close() })
 
-	err := s.login(ctx, client)
+	err := s.login(ctx, closed, client)
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		message, _ := errorResponse(refusal, "FATAL").Encode(nil) // fails only for a huge message
 		_, _ = client.Write(message)                              // the client may be gone

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -26,6 +27,11 @@ type session struct {
 	sawError                     atomic.Bool
 	loadsMutex                   sync.Mutex
 	loads                        []string
+
+	// turn is held while a request is being relayed, and served counts them. See drain.go.
+	turn               sync.Mutex
+	served             atomic.Uint64
+	overdue, dismissed atomic.Bool
 
 	// Owned by the request goroutine.
 	prepared map[string]*prepared
@@ -76,13 +82,18 @@ func (s *session) bothWays(replies, requests func() error) error {
 	var replyErr error
 	go func() {
 		defer close(s.serverGone)
-		replyErr = replies()
-		_ = s.client.Close()
+		if replyErr = replies(); s.dismissed.Load() {
+			s.sayGoodbye()
+		} else {
+			_ = s.client.Close()
+		}
 	}()
 	requestErr := requests()
 	_ = s.server.Close()
 	<-s.serverGone
-	if isDisconnect(requestErr) {
+	if s.dismissed.Load() {
+		return nil
+	} else if isDisconnect(requestErr) {
 		return replyErr
 	}
 	return requestErr
@@ -94,34 +105,45 @@ func (s *session) relayRequests(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		switch kind {
-		case 'Q':
-			err = s.query(ctx, length)
-		case 'P':
-			err = s.parse(ctx, length)
-		case 'B':
-			err = s.bind(ctx, length)
-		case 'E':
-			err = s.execute(length)
-		case 'C':
-			err = s.close(length)
-		case 'S':
-			err = s.sync(length)
-		case 'D', 'F':
-			s.ledger.add(request{kind: kind})
-			err = s.requests.forward(kind, length)
-		case 'X':
-			// The server first answers what was sent before, and then hangs up.
-			err = errors.Join(s.requests.forward(kind, length), s.requests.out.Flush())
-			<-s.serverGone
-			return err
-		default:
-			err = s.requests.forward(kind, length)
+		s.turn.Lock()
+		if s.served.Add(1); s.overdue.Load() {
+			s.dismissIfIdle()
 		}
+		if s.dismissed.Load() {
+			err = s.ignoreClient()
+		} else {
+			err = s.relayRequest(ctx, kind, length)
+		}
+		s.turn.Unlock()
 		if err != nil {
 			return err
 		}
 	}
+}
+
+func (s *session) relayRequest(ctx context.Context, kind byte, length int) error {
+	switch kind {
+	case 'Q':
+		return s.query(ctx, length)
+	case 'P':
+		return s.parse(ctx, length)
+	case 'B':
+		return s.bind(ctx, length)
+	case 'E':
+		return s.execute(length)
+	case 'C':
+		return s.close(length)
+	case 'S':
+		return s.sync(length)
+	case 'D', 'F':
+		s.ledger.add(request{kind: kind})
+	case 'X':
+		// The server first answers what was sent before, and then hangs up.
+		err := errors.Join(s.requests.forward(kind, length), s.requests.out.Flush())
+		<-s.serverGone
+		return cmp.Or(err, io.EOF)
+	}
+	return s.requests.forward(kind, length)
 }
 
 // await returns when a request has been answered, relaying the client's data if it starts a COPY.

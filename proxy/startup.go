@@ -27,8 +27,8 @@ const (
 	gssCode    = 80877104
 )
 
-// login relays the start of a connection, and then the session.
-func (s *Server) login(ctx context.Context, client net.Conn) error {
+// login relays the start of a connection, and then the session, which it drains once closed is done.
+func (s *Server) login(ctx, closed context.Context, client net.Conn) error {
 	if err := client.SetDeadline(time.Now().Add(loginTimeout)); err != nil {
 		return err
 	}
@@ -58,8 +58,10 @@ func (s *Server) login(ctx context.Context, client net.Conn) error {
 	}
 	parameters := startupParameters(packet)
 	if replication := strings.ToLower(parameters["replication"]); !slices.Contains([]string{"", "false", "off", "no", "0"}, replication) {
+		defer context.AfterFunc(closed, func() { _ = server.Close() })() // a subscriber resumes by itself
 		return session.relayBytes()
 	}
+	defer context.AfterFunc(closed, session.drain)()
 	session.database = s.Open(ctx, cmp.Or(parameters["database"], parameters["user"]))
 	defer session.database.Close()
 	return session.relay(ctx)

@@ -12,24 +12,26 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// dial connects to the first upstream host that answers. The connection closes when ctx is done.
+// dial connects to the upstream host, with or without TLS as its settings allow. The connection closes when ctx is done.
 func (s *Server) dial(ctx context.Context) (net.Conn, error) {
-	first := &pgconn.FallbackConfig{Host: s.Upstream.Host, Port: s.Upstream.Port, TLSConfig: s.Upstream.TLSConfig}
-	var failures error
-	for _, host := range append([]*pgconn.FallbackConfig{first}, s.Upstream.Fallbacks...) {
-		conn, err := s.dialHost(ctx, host)
-		if err == nil {
-			return conn, nil
+	upstream, failures := s.Upstream()
+	if failures == nil {
+		first := &pgconn.FallbackConfig{Host: upstream.Host, Port: upstream.Port, TLSConfig: upstream.TLSConfig}
+		for _, attempt := range append([]*pgconn.FallbackConfig{first}, upstream.Fallbacks...) {
+			conn, err := dialHost(ctx, upstream.DialFunc, attempt)
+			if err == nil {
+				return conn, nil
+			}
+			failures = errors.Join(failures, err)
 		}
-		failures = errors.Join(failures, err)
 	}
-	s.Log.Warn("cannot reach Postgres", "error", failures)
+	s.complaints.Do(func() { s.Log.Warn("cannot reach Postgres", "error", failures) })
 	return nil, &pgconn.PgError{Code: "08006", Message: "Freshet cannot reach the database server", Hint: "Freshet's log has the cause."}
 }
 
-func (s *Server) dialHost(ctx context.Context, host *pgconn.FallbackConfig) (net.Conn, error) {
+func dialHost(ctx context.Context, dial pgconn.DialFunc, host *pgconn.FallbackConfig) (net.Conn, error) {
 	network, address := pgconn.NetworkAddress(host.Host, host.Port)
-	conn, err := s.Upstream.DialFunc(ctx, network, address)
+	conn, err := dial(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

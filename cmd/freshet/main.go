@@ -14,11 +14,13 @@ import (
 type commandLine struct {
 	Serve serveCommand `cmd:"" help:"Run a node in front of a Postgres server."`
 	Dev   devCommand   `cmd:"" help:"Run a node with a private Postgres and a sample shop."`
+
+	RemoveNode removeNodeCommand `cmd:"" help:"Take a node out of a running cluster."`
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	command := kong.Parse(&commandLine{},
 		kong.Name("freshet"), kong.Description("Stream tables for PostgreSQL: always current, read in about a millisecond."),
 		kong.DefaultEnvars("FRESHET"), kong.Vars{"state": stateDir()},

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -15,23 +14,32 @@ import (
 	"freshet/cluster"
 	"freshet/engine"
 	"freshet/engine/capture"
-	"freshet/engine/catalog"
 	"freshet/proxy"
 )
 
-const httpHeaderTimeout = 10 * time.Second
+// balancerNotice is how long a node of a cluster still accepts clients after /readyz has begun to fail.
+const balancerNotice = time.Second
 
 // nodeFlags are common to serve and dev.
 type nodeFlags struct {
-	Listen  string       `default:"127.0.0.1:6432" help:"Address for Postgres clients."`
-	HTTP    string       `default:"127.0.0.1:6480" help:"Address for /healthz and /readyz."`
-	Capture capture.Mode `default:"auto" enum:"auto,wal,trigger" help:"How changes are captured: ${enum}. auto takes WAL wherever it can serve."`
+	Listen     string       `default:"127.0.0.1:6432" help:"Address for Postgres clients."`
+	HTTP       string       `default:"127.0.0.1:6480" help:"Address for /healthz and /readyz."`
+	Capture    capture.Mode `default:"auto" enum:"auto,wal,trigger" help:"How changes are captured: ${enum}. auto takes WAL wherever it can serve."`
+	MaxBacklog uint32       `default:"10000000" help:"Pending changes past which a table that is not being refreshed gives them up, and recomputes later."`
 }
 
 type serveCommand struct {
-	Upstream string `required:"" placeholder:"URL" help:"libpq URL or keyword string for the service role."`
+	Upstream string `required:"" placeholder:"URL" help:"libpq URL or keyword string for the service role. Of several hosts, the primary is used."`
 	nodeFlags
-	DataDir string `default:"${state}/freshet" type:"path" help:"Folder for the Raft log. Losing it loses no user data."`
+	DataDir      string        `default:"${state}/freshet" type:"path" help:"Folder for the Raft log. Losing it loses no user data."`
+	DrainTimeout time.Duration `default:"25s" help:"How long open transactions may go on after SIGTERM."`
+
+	NodeID        string   `group:"Cluster" placeholder:"NAME" help:"This node's name."`
+	Peers         []string `group:"Cluster" placeholder:"ID=HOST:PORT" help:"Every founding node, this one included."`
+	Join          string   `group:"Cluster" placeholder:"HOST:PORT" help:"Join the running cluster of the node at this address."`
+	RaftListen    string   `group:"Cluster" placeholder:"HOST:PORT" help:"Address for other nodes. By default this node's entry in --peers."`
+	RaftAdvertise string   `group:"Cluster" placeholder:"HOST:PORT" help:"Address at which other nodes reach --raft-listen, if it differs."`
+	ClusterSecret string   `group:"Cluster" placeholder:"TEXT" help:"At least 16 characters, the same on every node. Authenticates and encrypts their traffic."`
 }
 
 func (c *serveCommand) Run(ctx context.Context, log *slog.Logger) error {
@@ -41,7 +49,7 @@ func (c *serveCommand) Run(ctx context.Context, log *slog.Logger) error {
 	})
 }
 
-// serve runs a node until ctx is done, and calls started beside it.
+// serve runs a node until ctx is done and its clients have left, and calls started beside it.
 func (c *serveCommand) serve(ctx context.Context, log *slog.Logger, started func(context.Context, net.Addr) error) error {
 	upstream, err := pgxpool.ParseConfig(c.Upstream)
 	if err != nil {
@@ -55,46 +63,46 @@ func (c *serveCommand) serve(ctx context.Context, log *slog.Logger, started func
 	if err != nil {
 		return fmt.Errorf("--http: %w", err)
 	}
-	maintainer, err := engine.New(ctx, upstream, c.Capture, log)
+	membership := cluster.Config{
+		DataDir: c.DataDir, ID: c.NodeID, Listen: c.RaftListen, Advertise: c.RaftAdvertise, Peers: c.Peers, Join: c.Join, Secret: c.ClusterSecret,
+	}
+	node, err := cluster.Open(membership, log)
 	if err != nil {
 		return err
 	}
-	node, err := cluster.Open(c.DataDir, log)
+	maintainer, err := engine.New(ctx, engine.Config{
+		Upstream: upstream, Capture: c.Capture, MaxBacklog: int64(c.MaxBacklog),
+		TellLeader: func(database string, table uint32) { node.Tell(cluster.Hint{Database: database, Table: table}) },
+	}, log)
 	if err != nil {
 		return err
 	}
 	relay := &proxy.Server{
-		Upstream: &upstream.ConnConfig.Config, Log: log,
+		Upstream: maintainer.Primary, Log: log,
 		Open: func(ctx context.Context, name string) proxy.Database { return database{maintainer.Open(ctx, name)} },
 	}
-
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		return node.Run(ctx, func(ctx context.Context, term cluster.Term) { maintainer.Lead(ctx, catalog.Term(term)) })
-	})
-	group.Go(func() error { return relay.Serve(ctx, clients) })
-	group.Go(func() error { return serveProbes(ctx, probes, maintainer.Ready) })
-	group.Go(func() error { return started(ctx, clients.Addr()) })
-	return group.Wait()
-}
-
-// database fits the engine's handle to the proxy's interface.
-type database struct{ *engine.Handle }
-
-func (d database) Names() proxy.Names { return d.Handle.Names() }
-
-func serveProbes(ctx context.Context, listener net.Listener, ready func() error) error {
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
-	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	ready := func() error {
+		if ctx.Err() != nil {
+			return errors.New("shutting down")
 		}
-	})
-	server := &http.Server{Handler: routes, ReadHeaderTimeout: httpHeaderTimeout}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
+		return maintainer.Ready(membership.Alone())
 	}
-	return nil
+
+	running, halt := context.WithCancel(context.WithoutCancel(ctx))
+	defer halt()
+	group, running := errgroup.WithContext(running)
+	defer context.AfterFunc(ctx, func() {
+		node.Resign()
+		time.AfterFunc(c.DrainTimeout, halt)
+		if !membership.Alone() {
+			time.Sleep(balancerNotice)
+		}
+		_ = clients.Close()
+	})()
+	group.Go(func() error { return node.Run(running, work{maintainer}) })
+	group.Go(func() error { maintainer.Run(running); return nil })
+	group.Go(func() error { defer halt(); return relay.Serve(running, clients) })
+	group.Go(func() error { return serveProbes(running, probes, ready) })
+	group.Go(func() error { return started(running, clients.Addr()) })
+	return group.Wait()
 }

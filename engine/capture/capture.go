@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"freshet/engine/catalog"
+	"freshet/engine/wake"
 )
 
 // SQL holds the functions that set capture up and record its progress.
@@ -44,9 +45,9 @@ type Capture struct {
 	layouts atomic.Pointer[layouts]
 	// state is nil while the stream starts, and then its error or a nil error.
 	state          atomic.Pointer[error]
-	layoutsChanged chan struct{}
+	layoutsChanged wake.Signal
 	// Word of a reader goes to the flusher and to the stream.
-	flushDue, streamDue chan struct{}
+	flushDue, streamDue wake.Signal
 }
 
 // New checks that the server allows a mode, and adopts it.
@@ -62,7 +63,7 @@ func New(ctx context.Context, leader *catalog.Leader, mode Mode, log *slog.Logge
 	}
 	c := &Capture{
 		leader: leader, mode: mode, log: log,
-		layoutsChanged: make(chan struct{}, 1), flushDue: make(chan struct{}, 1), streamDue: make(chan struct{}, 1),
+		layoutsChanged: wake.NewSignal(), flushDue: wake.NewSignal(), streamDue: wake.NewSignal(),
 	}
 	return c, leader.Call(ctx, nil, "SELECT freshet_private.adopt_mode($1)", mode)
 }
@@ -77,15 +78,8 @@ func (c *Capture) Run(ctx context.Context) error {
 
 // ExpectReader says that a read is about to wait at the fence.
 func (c *Capture) ExpectReader() {
-	signal(c.flushDue)
-	signal(c.streamDue)
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
+	c.flushDue.Send()
+	c.streamDue.Send()
 }
 
 // Cover captures every change to a stream table's sources from now on, and then calls consume.
@@ -148,17 +142,8 @@ func (c *Capture) awaitStream(ctx context.Context) error {
 		if state := c.state.Load(); state != nil {
 			return *state
 		}
-		if err := sleep(ctx, streamPollInterval); err != nil {
+		if err := wake.After(ctx, streamPollInterval); err != nil {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(pause):
-		return nil
 	}
 }

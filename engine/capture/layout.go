@@ -50,6 +50,6 @@ func (c *Capture) loadLayouts(ctx context.Context) error {
 		}
 	}
 	c.layouts.Store(&next)
-	signal(c.layoutsChanged)
+	c.layoutsChanged.Send()
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"freshet/engine/catalog"
+	"freshet/engine/wake"
 )
 
 const (
@@ -47,11 +48,13 @@ func (c *Capture) keepStreaming(ctx context.Context) error {
 		if failure, ok := errors.AsType[*pgconn.PgError](err); ok && isDataError(err) {
 			err = errors.New("a buffer refused a row with SQLSTATE " + failure.Code)
 		}
-		c.log.Warn("WAL capture stopped and will resume", "error", err)
+		if !catalog.IsTransient(err) || retry == lastRetry {
+			c.log.Warn("WAL capture stopped and will resume", "error", err)
+		}
 		if time.Since(failingSince) > reportAfter {
 			c.state.Store(&err)
 		}
-		if err := sleep(ctx, retry); err != nil {
+		if err := wake.After(ctx, retry); err != nil {
 			return err
 		}
 		retry = min(2*retry, lastRetry)
@@ -120,7 +123,7 @@ func (c *Capture) resume(ctx context.Context) (slot string, position pglogrepl.L
 			return "", 0, err
 		}
 		// This waits for open transactions, so it cannot be part of one that holds our term.
-		err := c.leader.Pool.QueryRow(ctx, "SELECT lsn::text FROM pg_create_logical_replication_slot($1, 'pgoutput')", slot).Scan(&stored)
+		err := c.leader.Pool.QueryRow(ctx, "SELECT freshet_private.create_slot()::text").Scan(&stored)
 		if err != nil {
 			return "", 0, err
 		}
@@ -137,6 +140,7 @@ func (c *Capture) connect(ctx context.Context, settings map[string]string) (*pgc
 	config := &c.leader.Pool.Config().ConnConfig.Config
 	maps.Copy(config.RuntimeParams, textSettings)
 	maps.Copy(config.RuntimeParams, settings)
+	config.RuntimeParams["lock_timeout"] = "0" // these sessions lock nothing of the application's
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })

@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"freshet/engine/catalog"
+	"freshet/engine/wake"
 )
 
 const trimInterval = 500 * time.Millisecond
@@ -16,7 +17,7 @@ type consumption struct {
 	Source int32
 	// Frontiers is empty if nothing consumes the source.
 	Frontiers []string
-	// Loading is set while some consumer has no frontier, and so may come to need any row.
+	// Loading is set while some consumer is being loaded, and so may come to need any row.
 	Loading bool
 	// SeenAt is that snapshot's xmax. Once no snapshot is older, every reader starts from these frontiers or later ones.
 	SeenAt string
@@ -26,12 +27,12 @@ type consumption struct {
 func (c *Capture) keepTrimming(ctx context.Context) error {
 	waiting := map[int32]consumption{}
 	for {
-		if err := sleep(ctx, trimInterval); err != nil {
+		if err := wake.After(ctx, trimInterval); err != nil {
 			return err
 		}
 		if err := c.trim(ctx, waiting); catalog.IsDeposed(err) {
 			return err
-		} else if err != nil && !catalog.IsContention(err) && ctx.Err() == nil {
+		} else if err != nil && !catalog.IsTransient(err) && ctx.Err() == nil {
 			c.log.Warn("cannot trim change buffers", "error", err)
 		}
 	}
@@ -76,7 +77,7 @@ func (c *Capture) release(ctx context.Context, sources []int32) error {
 	defer c.setup.Unlock()
 	for _, source := range sources {
 		err := c.leader.Call(ctx, nil, "SELECT freshet_private.release_source($1)", source)
-		if err != nil && !catalog.IsContention(err) {
+		if err != nil && !catalog.IsTransient(err) {
 			return err
 		}
 	}

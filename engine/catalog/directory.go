@@ -2,32 +2,36 @@ package catalog
 
 import (
 	"context"
-	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"freshet/engine/wake"
 )
 
 const (
-	// listenInterval is how long DDL on another connection waits for this node at most; eagerInterval
-	// applies for eagerSpell after a client of this node has sent DDL.
-	listenInterval = 100 * time.Millisecond
-	eagerInterval  = 2 * time.Millisecond
-	eagerSpell     = time.Second
-	// reloadInterval bounds how long a plain ALTER TABLE … RENAME on a direct connection goes unnoticed.
-	reloadInterval    = time.Second
 	reconnectInterval = 250 * time.Millisecond
+	// lease is how long names hold after a round of listening began. DDL waits longer than that for a silent node,
+	// which may be frozen, and must not trust its names when it thaws.
+	lease        = 2 * time.Second
+	roundTimeout = 5 * time.Second
+	barredPause  = time.Minute
 )
+
+var everyName = &Names{deaf: true}
 
 // Directory keeps a node's view of one database's names ahead of every commit; see 8_announce.sql.
 type Directory struct {
 	names atomic.Pointer[Names]
-	ready chan struct{}
-	wake  chan struct{}
+	// expiry ends the lease, as a time since born.
+	born      time.Time
+	expiry    atomic.Int64
+	installed atomic.Bool
+	ready     chan struct{}
+	expecting wake.Signal
 
 	mutex sync.Mutex
 	// renamed holds the names that this node's clients gave to tables by plain ALTER TABLE.
@@ -36,13 +40,23 @@ type Directory struct {
 
 // NewDirectory returns a directory that suspects every name until it runs.
 func NewDirectory() *Directory {
-	d := &Directory{ready: make(chan struct{}), wake: make(chan struct{}, 1), renamed: map[string]bool{}}
-	d.names.Store(&Names{deaf: true})
+	d := &Directory{born: time.Now(), ready: make(chan struct{}), expecting: wake.NewSignal(), renamed: map[string]bool{}}
+	d.names.Store(everyName)
 	return d
 }
 
 // Names returns the current view.
-func (d *Directory) Names() *Names { return d.names.Load() }
+func (d *Directory) Names() *Names {
+	if time.Since(d.born) > time.Duration(d.expiry.Load()) {
+		return everyName
+	}
+	return d.names.Load()
+}
+
+func (d *Directory) trustUntil(expiry time.Time) { d.expiry.Store(int64(expiry.Sub(d.born))) }
+
+// Installed reports whether the database is known to have Freshet's schemas.
+func (d *Directory) Installed() bool { return d.installed.Load() }
 
 // Ready is closed after the first attempt to read the names.
 func (d *Directory) Ready() <-chan struct{} { return d.ready }
@@ -55,10 +69,7 @@ func (d *Directory) ExpectChange(newName string) {
 		d.mutex.Unlock()
 		d.update(func(*Names) {})
 	}
-	select {
-	case d.wake <- struct{}{}:
-	default:
-	}
+	d.expecting.Send()
 }
 
 func (d *Directory) update(change func(*Names)) {
@@ -76,102 +87,26 @@ func (d *Directory) update(change func(*Names)) {
 	}
 }
 
-// Run follows the database until ctx is done.
-func (d *Directory) Run(ctx context.Context, config *pgx.ConnConfig) {
+// Run follows the database until ctx is done, and calls found whenever it finds Freshet's schemas there.
+func (d *Directory) Run(ctx context.Context, connect func(context.Context) (*pgx.Conn, error), found func()) {
 	markReady := sync.OnceFunc(func() { close(d.ready) })
 	defer markReady()
 	for ctx.Err() == nil {
-		err := d.follow(ctx, config, markReady)
-		// Where the service role may not connect, it has installed nothing.
-		barred := HasCode(err, "42501", "3D000", "28000")
-		d.update(func(n *Names) { n.deaf = !barred })
-		markReady()
+		conn, err := connect(ctx)
+		if err == nil {
+			err = (&listener{directory: d, conn: conn, found: found, announced: []int32{}}).follow(ctx, markReady)
+		}
+		d.installed.Store(false)
 		pause := reconnectInterval
-		if barred {
-			pause = time.Minute
-		}
-		select {
-		case <-ctx.Done():
-		case <-d.wake:
-		case <-time.After(pause):
-		}
-	}
-}
-
-func (d *Directory) follow(ctx context.Context, config *pgx.ConnConfig, markReady func()) (err error) {
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, conn.Close(context.WithoutCancel(ctx))) }()
-	// From here on DDL waits for our answer. 5 is the class 'node' of lock_class, which may not exist yet.
-	if _, err := conn.Exec(ctx, "SELECT pg_advisory_lock_shared($1, 0)", installLock+5); err != nil {
-		return err
-	}
-	listener := listener{directory: d, conn: conn, announced: []int32{}}
-	var eagerUntil time.Time
-	for {
-		learned, err := listener.listen(ctx)
-		if err != nil {
-			return err
+		if d.update(func(n *Names) { n.deaf = !IsBarred(err) }); IsBarred(err) {
+			pause = barredPause
+			d.trustUntil(time.Now().Add(barredPause + lease))
 		}
 		markReady()
-		pause := listenInterval
-		if learned {
-			continue // answer at once
-		} else if time.Now().Before(eagerUntil) {
-			pause = eagerInterval
-		}
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
-		case <-d.wake:
-			eagerUntil = time.Now().Add(eagerSpell)
+		case <-d.expecting:
 		case <-time.After(pause):
 		}
-		if len(listener.announced) > 0 && time.Until(eagerUntil) > 50*eagerInterval {
-			eagerUntil = time.Now().Add(50 * eagerInterval) // heard; stay close only for a prompt commit
-		}
 	}
-}
-
-// listener is one session's side of the announcements.
-type listener struct {
-	directory *Directory
-	conn      *pgx.Conn
-	installed bool
-	announced []int32
-	reloaded  time.Time
-}
-
-// listen does one round, and reports whether the announcements changed.
-func (l *listener) listen(ctx context.Context) (learned bool, err error) {
-	if !l.installed {
-		if l.installed, err = IsInstalled(ctx, l.conn); err != nil || !l.installed {
-			l.directory.update(func(n *Names) { *n = Names{known: map[string]bool{}, deaf: err != nil} })
-			return false, err
-		}
-	}
-	var announced []int32
-	if err := l.conn.QueryRow(ctx, "SELECT freshet_private.hear($1)", l.announced).Scan(&announced); err != nil {
-		return false, err
-	}
-	learned = !slices.Equal(announced, l.announced)
-	if len(announced)+len(l.announced) == 0 && time.Since(l.reloaded) < reloadInterval {
-		return false, nil
-	}
-	var names []string
-	err = l.conn.QueryRow(ctx, `SELECT ARRAY(SELECT relname::text FROM freshet_private.stream_tables
-		JOIN pg_class ON oid = relation WHERE NOT materialized_only)`).Scan(&names)
-	if err != nil {
-		return false, err
-	}
-	l.announced, l.reloaded = announced, time.Now()
-	l.directory.update(func(n *Names) {
-		*n = Names{known: map[string]bool{}, announced: announced}
-		for _, name := range names {
-			n.add(name)
-		}
-	})
-	return learned, nil
 }

@@ -2,24 +2,36 @@ package catalog
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"freshet/rewrite/syntax"
+	"freshet/engine/wake"
 )
 
-// LeaderSessions bounds the pool of a database's leader.
-const LeaderSessions = 6
+const (
+	// LeaderSessions bounds the pool of a database's leader.
+	LeaderSessions = 6
+	beatInterval   = time.Second
+	// beatTimeout ends a claim whose session has gone silent, so that the next one starts on new connections.
+	beatTimeout = 5 * time.Second
+)
 
 // Term identifies a spell of leadership.
 type Term struct {
 	Cluster string
 	Number  uint64
+	Nodes   func() []Node
+}
+
+// Node is a member of the cluster, as its leader sees it.
+type Node struct {
+	ID, Address      string
+	Leading, Answers bool
 }
 
 // Leader is the right to work on one database. Postgres checks the term in each of its transactions.
@@ -27,42 +39,98 @@ type Leader struct {
 	Pool *pgxpool.Pool
 	// CheckTerm is the statement with which each transaction starts.
 	CheckTerm string
-	// control holds the claim and hears of changes to the catalog.
+	// Changed is sent when a stream table may have been created, changed or dropped.
+	Changed wake.Signal
+
+	term Term
+	// control shows that the claim is alive, and hears of changes to the catalog.
 	control *pgx.Conn
 }
 
-// Claim takes over a database from any earlier leader.
-func Claim(ctx context.Context, config *pgxpool.Config, term Term) (*Leader, error) {
+// Claim takes over a database from any earlier leader, and brings its functions to this release's.
+func Claim(ctx context.Context, config *pgxpool.Config, term Term, code Code) (*Leader, error) {
 	config = config.Copy()
 	config.MaxConns = LeaderSessions
-	config.ConnConfig.RuntimeParams["application_name"] = "freshet leader"
+	config.ConnConfig.RuntimeParams["application_name"] = fmt.Sprint("freshet leader ", term.Number)
 	// Work that a crash loses is done again, and its position is lost with it.
 	config.ConnConfig.RuntimeParams["synchronous_commit"] = "off"
+	// Well under deadlock_timeout, so that it is never the application's transaction that gives way.
+	config.ConnConfig.RuntimeParams["lock_timeout"] = "100ms"
 	control, err := pgx.ConnectConfig(ctx, config.ConnConfig)
 	if err != nil {
 		return nil, err
 	}
-	arguments := fmt.Sprintf("(%s, %d)", syntax.QuoteText(term.Cluster), term.Number)
-	leader := &Leader{control: control, CheckTerm: "SELECT freshet_private.check_term" + arguments}
-	if _, err = control.Exec(ctx, "SET synchronous_commit = local; LISTEN freshet; SELECT freshet_private.claim_leadership"+arguments); err == nil {
-		leader.Pool, err = pgxpool.NewWithConfig(ctx, config)
+	token := rand.Text()
+	l := &Leader{control: control, term: term, Changed: wake.NewSignal(), CheckTerm: "SELECT freshet_private.check_term('" + token + "')"}
+	if err = l.claim(ctx, token, code); err == nil {
+		l.Pool, err = pgxpool.NewWithConfig(ctx, config)
 	}
 	if err != nil {
 		return nil, errors.Join(err, control.Close(ctx))
 	}
-	return leader, nil
+	return l, nil
 }
 
-// Close gives up the claim.
+func (l *Leader) claim(ctx context.Context, token string, code Code) error {
+	current, err := code.isCurrent(ctx, l.control)
+	if err != nil {
+		return err
+	}
+	// One round trip, so that a node which freezes here holds no lock.
+	var batch pgx.Batch
+	batch.Queue("LISTEN freshet")
+	batch.Queue("SELECT freshet_private.claim_leadership($1, $2, $3)", l.term.Cluster, l.term.Number, token)
+	if err := l.control.SendBatch(ctx, &batch).Close(); err != nil || current {
+		return err
+	}
+	return pgx.BeginTxFunc(ctx, l.control, l.transaction(), func(tx pgx.Tx) error { return code.define(ctx, tx) })
+}
+
+// Hold shows other clusters that the claim is alive, until it is lost or ctx is done.
+func (l *Leader) Hold(ctx context.Context) error {
+	for {
+		if err := l.beat(ctx); err != nil {
+			return err
+		}
+		for next := time.Now().Add(beatInterval); time.Now().Before(next); {
+			notified, err := Rest(ctx, l.control, time.Until(next))
+			if err != nil {
+				return err
+			} else if notified {
+				l.Changed.Send()
+			}
+		}
+	}
+}
+
+func (l *Leader) beat(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, beatTimeout)
+	defer cancel()
+	var batch pgx.Batch
+	batch.Queue(l.CheckTerm)
+	batch.Queue("SELECT freshet_private.beat($1)", l.term.Nodes())
+	return l.control.SendBatch(ctx, &batch).Close()
+}
+
+// Close ends the sessions. A node with no successor also frees the database for any other cluster.
 func (l *Leader) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), beatInterval)
+	defer cancel()
+	if len(l.term.Nodes()) == 1 {
+		_, _ = l.control.Exec(ctx, l.CheckTerm+"; SELECT setval('freshet_private.heartbeat', 0)") // it lapses anyway
+	}
+	_ = l.control.Close(ctx)
 	l.Pool.Close()
-	_ = l.control.Close(context.Background())
 }
 
-// AwaitChange returns when a stream table may have been created, changed or dropped.
-func (l *Leader) AwaitChange(ctx context.Context) error {
-	_, err := l.control.WaitForNotification(ctx)
-	return err
+// Rest waits on an idle session for a notification or for a while, and notices at once if the session ends.
+func Rest(ctx context.Context, session *pgx.Conn, pause time.Duration) (notified bool, err error) {
+	resting, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	if _, err = session.WaitForNotification(resting); err != nil && resting.Err() != nil && !session.IsClosed() {
+		return false, ctx.Err()
+	}
+	return err == nil, err
 }
 
 // resetSession undoes the settings that a user's function may have left in our session.
@@ -81,19 +149,9 @@ func (l *Leader) Call(ctx context.Context, result any, sql string, args ...any) 
 
 // Transact runs work in a transaction under the term.
 func (l *Leader) Transact(ctx context.Context, work func(pgx.Tx) error) error {
-	options := pgx.TxOptions{BeginQuery: "BEGIN; " + l.CheckTerm, CommitQuery: resetSession + "; COMMIT"}
-	return pgx.BeginTxFunc(ctx, l.Pool, options, work)
+	return pgx.BeginTxFunc(ctx, l.Pool, l.transaction(), work)
 }
 
-// HasCode reports whether an error is Postgres's and has one of some SQLSTATEs.
-func HasCode(err error, codes ...string) bool {
-	failure, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.Contains(codes, failure.Code)
+func (l *Leader) transaction() pgx.TxOptions {
+	return pgx.TxOptions{BeginQuery: "BEGIN; " + l.CheckTerm, CommitQuery: resetSession + "; COMMIT"}
 }
-
-// IsDeposed reports whether an error means that another leader has taken over.
-func IsDeposed(err error) bool { return HasCode(err, "FR002") }
-
-// IsContention reports whether work failed only because other work was in its way: a lock that timed
-// out, a deadlock, a concurrent change, or a cancellation by DDL.
-func IsContention(err error) bool { return HasCode(err, "55P03", "40P01", "40001", "57014") }

@@ -11,13 +11,26 @@ CREATE TABLE freshet_private.installation (
     code_digest text NOT NULL
 );
 INSERT INTO freshet_private.installation (format, code_digest) VALUES (1, '');
+-- It filters nothing. A restore creates policies after all tables, rows, indexes and triggers, so it shows that those are there.
+CREATE POLICY whole ON freshet_private.installation USING (true);
 
 CREATE TABLE freshet_private.leader (
     single  boolean PRIMARY KEY DEFAULT true CHECK (single),
     cluster text NOT NULL,
-    term    bigint NOT NULL
+    term    bigint NOT NULL,
+    token   text NOT NULL
 );
-INSERT INTO freshet_private.leader (cluster, term) VALUES ('', 0);
+INSERT INTO freshet_private.leader (cluster, term, token) VALUES ('', 0, '');
+
+-- The leader's last sign of life, in milliseconds since 1970.
+CREATE UNLOGGED SEQUENCE freshet_private.heartbeat MINVALUE 0;
+
+CREATE TABLE freshet_private.nodes (
+    node_id      text PRIMARY KEY,
+    address      text NOT NULL,
+    leads        boolean NOT NULL,
+    silent_since timestamptz
+);
 
 CREATE TABLE freshet_private.stream_tables (
     id                int PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
@@ -54,6 +67,7 @@ CREATE TABLE freshet_private.progress (
     last_error         text,
     last_sqlstate      text,
     stateless          boolean NOT NULL DEFAULT false, -- the state tables lag behind the frontier
+    lapsed             boolean NOT NULL DEFAULT false, -- the frontier was given up, until the next refresh is due
     streamed_rows      bigint,      -- streamed_rows() at the last refresh
     recompute_ms       float8,
     ms_per_change      float8 NOT NULL DEFAULT 0.001

@@ -27,6 +27,8 @@ const keptHistory = 200
 type Refresher struct {
 	Leader  *catalog.Leader
 	Capture *capture.Capture
+	// MaxBacklog bounds the pending changes of a table that is not being refreshed.
+	MaxBacklog int64
 }
 
 // Tend builds and loads a stream table if it needs that, and refreshes it if at least threshold changes
@@ -34,7 +36,7 @@ type Refresher struct {
 func (r *Refresher) Tend(ctx context.Context, table int32, threshold int) error {
 	started := time.Now()
 	err := r.tend(ctx, table, threshold)
-	if err == nil || ctx.Err() != nil || catalog.IsContention(err) || catalog.IsDeposed(err) {
+	if err == nil || ctx.Err() != nil || catalog.IsTransient(err) || catalog.IsDeposed(err) {
 		return err
 	}
 	code, message := "XX000", err.Error()
@@ -43,7 +45,8 @@ func (r *Refresher) Tend(ctx context.Context, table int32, threshold int) error 
 			message += "\nHINT: " + failure.Hint
 		}
 	}
-	if err := r.Leader.Call(ctx, nil, "SELECT freshet_private.record_failure($1, $2, $3, $4)", table, started, code, message); err != nil {
+	var recorded bool
+	if err := r.Leader.Call(ctx, &recorded, "SELECT freshet_private.record_failure($1, $2, $3, $4)", table, started, code, message); err != nil || !recorded {
 		return err
 	}
 	// The message may quote a row value, so it goes no further than the catalog.
@@ -68,6 +71,12 @@ func (r *Refresher) tend(ctx context.Context, table int32, threshold int) error 
 // Sweep drops what is left of dropped stream tables and past builds.
 func (r *Refresher) Sweep(ctx context.Context) error {
 	return r.Leader.Call(ctx, nil, "SELECT set_config('lock_timeout', '50ms', true), freshet_private.sweep()")
+}
+
+// ShedBacklogs applies MaxBacklog, and returns the names of the tables that were past it.
+func (r *Refresher) ShedBacklogs(ctx context.Context) (shed []string, err error) {
+	err = r.Leader.Call(ctx, &shed, "SELECT freshet_private.shed_backlogs($1)", r.MaxBacklog)
+	return shed, err
 }
 
 // Vacuum trims the history and reclaims the dead rows of refreshes and trimmed buffers.

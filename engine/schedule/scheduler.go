@@ -15,6 +15,7 @@ import (
 
 	"freshet/engine/catalog"
 	"freshet/engine/refresh"
+	"freshet/engine/wake"
 )
 
 //go:embed tables.sql
@@ -30,7 +31,7 @@ const (
 type Scheduler struct {
 	refresher *refresh.Refresher
 	log       *slog.Logger
-	wake      chan struct{}
+	changed   wake.Signal
 
 	mutex sync.Mutex
 	// tables is keyed by the OID of the stream table.
@@ -40,7 +41,7 @@ type Scheduler struct {
 
 // New returns a scheduler that has not started.
 func New(refresher *refresh.Refresher, log *slog.Logger) *Scheduler {
-	return &Scheduler{refresher: refresher, log: log, wake: make(chan struct{}, 1), tables: map[uint32]*timetable{}}
+	return &Scheduler{refresher: refresher, log: log, changed: wake.NewSignal(), tables: map[uint32]*timetable{}}
 }
 
 // NoteRead has a table refreshed early for a while, so that its readers find little pending.
@@ -50,20 +51,13 @@ func (s *Scheduler) NoteRead(relation uint32) {
 	if table := s.tables[relation]; table != nil {
 		now := time.Now()
 		if table.readUntil.Before(now.Add(readSpell / 2)) {
-			s.wakeUp()
+			s.changed.Send()
 		}
 		table.readUntil = now.Add(readSpell)
 	}
 }
 
-func (s *Scheduler) wakeUp() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
-// Run refreshes until ctx is done, the leader is deposed or its claim is lost.
+// Run refreshes until ctx is done or the leader is deposed.
 func (s *Scheduler) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -71,8 +65,10 @@ func (s *Scheduler) Run(ctx context.Context) error {
 			if err := s.reload(ctx); err != nil {
 				return err
 			}
-			if err := s.refresher.Leader.AwaitChange(ctx); err != nil {
-				return err
+			select {
+			case <-s.refresher.Leader.Changed:
+			case <-ctx.Done():
+				return ctx.Err()
 			}
 		}
 	})
@@ -80,7 +76,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		select {
 		case <-time.After(s.dispatch(ctx, group)):
-		case <-s.wake:
+		case <-s.changed:
 		case <-ctx.Done():
 		}
 	}
@@ -105,7 +101,7 @@ func (s *Scheduler) reload(ctx context.Context) error {
 		table.redefine(fresh)
 		s.tables[fresh.Relation] = table
 	}
-	s.wakeUp()
+	s.changed.Send()
 	return nil
 }
 
@@ -143,28 +139,34 @@ func (s *Scheduler) visit(ctx context.Context, table *timetable, target definiti
 	if ctx.Err() != nil || catalog.IsDeposed(err) {
 		return err
 	}
-	if err != nil && table.retry == 0 && !catalog.IsContention(err) {
+	if err != nil && table.retry == 0 && !catalog.IsTransient(err) {
 		s.log.Warn("refresh failed", "stream_table", target.Name, "error", err)
 	}
 	table.visited(started, threshold, err != nil)
 	s.visits--
-	s.wakeUp()
+	s.changed.Send()
 	return nil
 }
 
 func (s *Scheduler) keepUp(ctx context.Context) error {
 	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(upkeepInterval):
+		if err := wake.After(ctx, upkeepInterval); err != nil {
+			return err
 		}
-		for _, chore := range []func(context.Context) error{s.refresher.Sweep, s.refresher.Vacuum, s.reload} {
+		for _, chore := range []func(context.Context) error{s.refresher.Sweep, s.shedBacklogs, s.refresher.Vacuum, s.reload} {
 			if err := chore(ctx); catalog.IsDeposed(err) {
 				return err
-			} else if err != nil && !catalog.IsContention(err) && ctx.Err() == nil {
+			} else if err != nil && !catalog.IsTransient(err) && ctx.Err() == nil {
 				s.log.Warn("upkeep failed", "error", err)
 			}
 		}
 	}
+}
+
+func (s *Scheduler) shedBacklogs(ctx context.Context) error {
+	shed, err := s.refresher.ShedBacklogs(ctx)
+	for _, name := range shed {
+		s.log.Warn("a stream table gave up its pending changes, and will recompute at its next refresh", "stream_table", name)
+	}
+	return err
 }

@@ -28,11 +28,28 @@ RETURN (SELECT lsn FROM freshet_private.capture_position, pg_replication_slots
         WHERE slot_name = freshet_private.slot_name() AND wal_status <> 'lost'
           AND confirmed_flush_lsn <= lsn AND lsn <= pg_current_wal_insert_lsn());
 
+-- pg_terminate_backend's own wait looks only every 100 ms.
 CREATE OR REPLACE FUNCTION freshet_private.evict_slot_holder() RETURNS void
-LANGUAGE sql
-BEGIN ATOMIC
-    SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name();
-END;
+LANGUAGE plpgsql AS $$
+DECLARE
+    deadline CONSTANT timestamptz := clock_timestamp() + interval '5s';
+BEGIN
+    LOOP
+        PERFORM pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name() AND active;
+        EXIT WHEN NOT FOUND OR clock_timestamp() > deadline;
+        PERFORM pg_sleep(0.001);
+    END LOOP;
+END $$;
+
+-- From 17 on, a standby can keep a copy of the slot.
+CREATE OR REPLACE FUNCTION freshet_private.create_slot() RETURNS pg_lsn
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    IF current_setting('server_version_num')::int >= 170000 THEN
+        RETURN (pg_create_logical_replication_slot(freshet_private.slot_name(), 'pgoutput', failover => true)).lsn;
+    END IF;
+    RETURN (pg_create_logical_replication_slot(freshet_private.slot_name(), 'pgoutput')).lsn;
+END $$;
 
 -- Records a gap in capture that ends at a position, or has not ended. No build that depends on WAL survives it.
 CREATE OR REPLACE FUNCTION freshet_private.record_gap(until pg_lsn) RETURNS void

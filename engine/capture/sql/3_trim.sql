@@ -1,14 +1,23 @@
+-- A consumer without a frontier will be loaded from a snapshot later than floor, unless that is under way.
 CREATE OR REPLACE FUNCTION freshet_private.consumption()
 RETURNS TABLE (source int, frontiers text[], loading boolean, seen_at text)
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT s.id, array_remove(array_agg(p.frontier::text), NULL), count(c.id) > count(p.frontier),
+LANGUAGE plpgsql AS $$
+DECLARE
+    floor CONSTANT pg_snapshot := (SELECT pg_current_snapshot());
+    busy  int[];
+BEGIN
+    IF EXISTS (SELECT FROM freshet_private.progress WHERE frontier IS NULL) THEN
+        busy := ARRAY(SELECT key FROM freshet_private.advisory_locks('table'));
+    END IF;
+    RETURN QUERY
+    SELECT s.id, coalesce(array_agg(coalesce(p.frontier, floor)::text) FILTER (WHERE p.id IS NOT NULL), '{}'),
+           bool_or(p.id IS NOT NULL AND p.frontier IS NULL AND (p.id = ANY (busy)) IS NOT FALSE),
            pg_snapshot_xmax(pg_current_snapshot())::text
     FROM freshet_private.sources s
     LEFT JOIN freshet_private.consumers c ON c.source = s.id
     LEFT JOIN freshet_private.progress p ON p.id = c.id
     GROUP BY s.id;
-END;
+END $$;
 
 -- Deletes the changes that all of some frontiers hold, and returns false if it is too early for that.
 -- A reader takes its frontier from its own snapshot but its changes from a later one, so the rows must stay

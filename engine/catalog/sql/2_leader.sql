@@ -1,37 +1,85 @@
--- Makes the calling session the database's leader for as long as it lives.
-CREATE OR REPLACE FUNCTION freshet_private.claim_leadership(new_cluster text, new_term bigint) RETURNS void
+-- When a leader last showed that it was alive.
+CREATE OR REPLACE FUNCTION freshet_internal.leader_seen_at() RETURNS timestamptz
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+RETURN to_timestamp(nullif(pg_sequence_last_value('freshet_private.heartbeat'), 0) / 1000.0);
+
+CREATE OR REPLACE FUNCTION freshet_private.note_leader_alive() RETURNS bigint
+LANGUAGE sql
+RETURN setval('freshet_private.heartbeat', (1000 * extract(epoch FROM clock_timestamp()))::bigint);
+
+-- Ends an earlier leader's sessions that hold something which the next one needs: an open transaction, or the
+-- lock on which readers wait for capture. A frozen node would hold them for ever. check_term disarms the rest.
+CREATE OR REPLACE FUNCTION freshet_private.evict_leader() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user AND pid <> pg_backend_pid() AND pid IN (
+        SELECT pid FROM pg_locks
+        WHERE granted AND (relation = 'freshet_private.leader'::regclass AND mode = 'RowShareLock'
+                           OR locktype = 'advisory' AND classid = freshet_internal.lock_class('round') AND mode = 'ExclusiveLock'));
+END $$;
+
+-- Makes a token the only one that check_term accepts. Cluster and term say who may do so while the holder is alive.
+-- A token is never used twice, so nothing rests on Raft's having chosen only one leader for a term.
+CREATE OR REPLACE FUNCTION freshet_private.claim_leadership(new_cluster text, new_term bigint, new_token text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    holder freshet_private.leader := (SELECT l FROM freshet_private.leader l);
+    holder freshet_private.leader;
 BEGIN
-    IF holder.cluster = new_cluster AND holder.term > new_term THEN
-        RAISE 'term % has been superseded by term %', new_term, holder.term USING ERRCODE = 'FR002';
-    END IF;
-    IF NOT pg_try_advisory_lock(freshet_internal.lock_class('leader'), 0) THEN
+    PERFORM pg_advisory_xact_lock(freshet_internal.lock_class('leader'), 0);
+    holder := (SELECT l FROM freshet_private.leader l);
+    IF freshet_internal.leader_seen_at() > clock_timestamp() - interval '10s' THEN
         IF holder.cluster <> new_cluster THEN
-            RAISE 'another Freshet cluster is working on database "%"', current_database()
-                USING ERRCODE = 'object_in_use', HINT = 'Stop it, or point this node at another server.';
+            RAISE 'another Freshet cluster, led by node %, is working on database "%": join it, stop it, or change --upstream',
+                (SELECT string_agg(concat_ws(' at ', node_id, nullif(address, '')), ', ') FROM freshet_private.nodes WHERE leads),
+                current_database() USING ERRCODE = 'FR005';
+        ELSIF holder.term > new_term THEN
+            RAISE 'term % has been superseded by term %', new_term, holder.term USING ERRCODE = 'FR002';
         END IF;
-        -- An earlier leader's sessions outlive it until Postgres notices that it is gone.
-        PERFORM pg_terminate_backend(pid, 5000) FROM pg_stat_activity
-        WHERE datname = current_database() AND usename = session_user
-          AND application_name = 'freshet leader' AND pid <> pg_backend_pid()
-          AND backend_start < (SELECT backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid());
-        PERFORM pg_advisory_lock(freshet_internal.lock_class('leader'), 0);
     END IF;
-    PERFORM pg_terminate_backend(pid, 5000) FROM pg_locks
-    WHERE relation = 'freshet_private.leader'::regclass AND mode = 'RowShareLock'
-      AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
-    LOCK freshet_private.leader IN EXCLUSIVE MODE;
-    UPDATE freshet_private.leader SET cluster = new_cluster, term = new_term;
+    SET LOCAL lock_timeout = '20ms';
+    LOOP
+        PERFORM freshet_private.evict_leader();
+        BEGIN
+            LOCK freshet_private.leader IN EXCLUSIVE MODE;
+            EXIT;
+        EXCEPTION WHEN lock_not_available THEN
+            NULL; -- a transaction began between the two statements
+        END;
+    END LOOP;
+    UPDATE freshet_private.leader SET cluster = new_cluster, term = new_term, token = new_token;
+    PERFORM freshet_private.evict_leader(), freshet_private.note_leader_alive();
 END $$;
 
 -- Starts every transaction of the leader. The lock keeps the term from changing until it commits.
-CREATE OR REPLACE FUNCTION freshet_private.check_term(own_cluster text, own_term bigint) RETURNS void
+CREATE OR REPLACE FUNCTION freshet_private.check_term(own_token text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     LOCK freshet_private.leader IN ROW SHARE MODE;
-    IF NOT EXISTS (SELECT FROM freshet_private.leader WHERE cluster = own_cluster AND term = own_term) THEN
-        RAISE 'term % has been superseded', own_term USING ERRCODE = 'FR002';
+    IF NOT EXISTS (SELECT FROM freshet_private.leader WHERE token = own_token) THEN
+        RAISE 'this term has been superseded' USING ERRCODE = 'FR002';
     END IF;
 END $$;
+
+-- The leader's sign of life, with its view of the cluster. It writes no WAL while that stays the same.
+CREATE OR REPLACE FUNCTION freshet_private.beat(members jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH seen AS (
+        SELECT "ID", "Address", "Leading", CASE WHEN NOT "Answers" THEN coalesce(old.silent_since, now()) END
+        FROM jsonb_to_recordset(members) m ("ID" text, "Address" text, "Leading" boolean, "Answers" boolean)
+        LEFT JOIN freshet_private.nodes old ON old.node_id = "ID"
+    ), removed AS (
+        DELETE FROM freshet_private.nodes WHERE node_id NOT IN (SELECT "ID" FROM seen))
+    INSERT INTO freshet_private.nodes (TABLE seen EXCEPT TABLE freshet_private.nodes)
+    ON CONFLICT (node_id) DO UPDATE SET address = excluded.address, leads = excluded.leads, silent_since = excluded.silent_since;
+    PERFORM freshet_private.note_leader_alive();
+END $$;
+
+CREATE OR REPLACE VIEW freshet.nodes AS
+SELECT node_id, nullif(address, '') AS address, CASE WHEN leads THEN 'leader' ELSE 'follower' END AS role,
+       coalesce(silent_since, freshet_internal.leader_seen_at()) AS last_seen
+FROM freshet_private.nodes;
+
+GRANT SELECT ON freshet.nodes TO PUBLIC;

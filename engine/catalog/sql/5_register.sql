@@ -29,7 +29,7 @@ BEGIN
     IF NOT pg_try_advisory_xact_lock(class, stream.id) THEN
         PERFORM pg_cancel_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
         WHERE interrupt AND locktype = 'advisory' AND (classid, objid, objsubid) = (class, stream.id, 2) AND granted
-          AND datname = current_database() AND application_name = 'freshet leader' AND usename = current_user;
+          AND datname = current_database() AND application_name LIKE 'freshet leader %' AND usename = current_user;
         PERFORM pg_advisory_xact_lock(class, stream.id);
     END IF;
     SELECT * INTO stream FROM freshet_private.stream_tables WHERE id = stream.id;
@@ -217,7 +217,7 @@ DECLARE
     stream CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, true);
 BEGIN
     PERFORM freshet_private.discard_build(stream.id), freshet_private.define_entries(stream.id);
-    UPDATE freshet_private.progress SET consecutive_errors = 0, last_error = NULL WHERE id = stream.id;
+    UPDATE freshet_private.progress SET consecutive_errors = 0, last_error = NULL, lapsed = false WHERE id = stream.id;
     PERFORM freshet_private.announce(target);
 END $$;
 

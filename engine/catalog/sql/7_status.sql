@@ -38,7 +38,7 @@ SELECT n.nspname AS schema, c.relname AS name,
        CASE WHEN s.suspended THEN 'suspended'
             WHEN p.consecutive_errors > 0 THEN 'error'
             WHEN p.data_timestamp IS NULL THEN 'initializing'
-            WHEN p.frontier IS NULL THEN 'rebuilding'
+            WHEN p.frontier IS NULL AND NOT (p.lapsed AND s.materialized_only) THEN 'rebuilding'
             ELSE 'active' END AS status,
        s.refresh_mode, s.schedule, s.materialized_only, p.data_timestamp,
        CASE WHEN freshet_internal.pending_changes(s.id) = 0 AND NOT s.clocked THEN interval '0'
@@ -76,11 +76,8 @@ CREATE OR REPLACE FUNCTION freshet_internal.load_state(target regclass,
     OUT loaded boolean, OUT error text, OUT code text, OUT phase text, OUT recompute_reason text, OUT advice text[])
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
-    SELECT frontier IS NOT NULL OR suspended, last_error, last_sqlstate,
-           CASE WHEN NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted
-                                    AND classid = freshet_internal.lock_class('leader')
-                                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
-                     THEN 'waiting for a leader'
+    SELECT frontier IS NOT NULL OR suspended OR lapsed, last_error, last_sqlstate,
+           CASE WHEN (freshet_internal.leader_seen_at() > clock_timestamp() - interval '2s') IS NOT TRUE THEN 'waiting for a leader'
                 WHEN fingerprint IS NULL THEN 'waiting for open transactions, to start capture'
                 ELSE 'running the query' END,
            recompute_reason,

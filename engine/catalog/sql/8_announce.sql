@@ -14,7 +14,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     prefix   CONSTANT int := (SELECT ('x' || rpad(encode(convert_to(relname::text, 'UTF8'), 'hex'), 8, '0'))::bit(32)::int
                               FROM pg_class WHERE oid = relation);
-    deadline CONSTANT timestamptz := clock_timestamp() + interval '5s';
+    deadline CONSTANT timestamptz := clock_timestamp() + interval '2.5s'; -- past a node's lease on its names
     deaf     int[];
 BEGIN
     PERFORM pg_advisory_xact_lock_shared(freshet_internal.lock_class('name'), prefix),
@@ -24,7 +24,7 @@ BEGIN
                       EXCEPT SELECT pid FROM freshet_private.advisory_locks('heard') WHERE key = prefix);
         EXIT WHEN deaf = '{}';
         IF clock_timestamp() > deadline THEN
-            -- A node that has lost this session suspects every name until it has a new one.
+            -- Such a node suspects every name by now, and goes on doing so until it has a new session.
             PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
             WHERE pid = ANY (deaf) AND usename = current_user;
             EXIT;

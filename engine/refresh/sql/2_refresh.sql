@@ -46,7 +46,7 @@ BEGIN
                    ELSE freshet_private.count_pending(stream.id, progress.frontier, break_even) END;
     END IF;
     IF progress.frontier IS NULL THEN
-        reason := CASE WHEN progress.data_timestamp IS NULL THEN 'first load' ELSE 'rebuild' END;
+        reason := CASE WHEN progress.data_timestamp IS NULL THEN 'first load' WHEN progress.lapsed THEN 'its backlog grew past the limit' ELSE 'rebuild' END;
     ELSIF stream.refresh_mode = 'full' THEN
         way := CASE WHEN stream.materialized_only THEN 'query' ELSE 'load' END;
         reason := 'refresh_mode is full';
@@ -111,12 +111,13 @@ BEGIN
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
     took := freshet_private.elapsed_ms(started);
     IF before.frontier IS NULL THEN
+        PERFORM set_config('lock_timeout', '10s', true) WHERE for_leader; -- long enough for autovacuum to yield
         EXECUTE format('SELECT %sindex()', prefix);
     END IF;
 
     UPDATE freshet_private.progress
     SET frontier = freshet_private.as_frontier(done.snapshot), data_timestamp = started, consecutive_errors = 0, last_error = NULL,
-        stateless = done.stateless, streamed_rows = streamed,
+        lapsed = false, stateless = done.stateless, streamed_rows = streamed,
         recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN freshet_private.guess_recompute_ms(id, took)
                        ELSE recompute_ms END,
         ms_per_change = CASE WHEN way = 'delta' AND pending >= 1000 THEN (took / pending + ms_per_change) / 2
@@ -150,7 +151,7 @@ BEGIN
         SELECT json_build_array((SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted))
         $statement$, relation, freshet_private.query_view(target)));
     PERFORM set_config('freshet.refreshing', '', true);
-    UPDATE freshet_private.progress SET frontier = NULL, data_timestamp = started WHERE id = target;
+    UPDATE freshet_private.progress SET frontier = NULL, lapsed = false, data_timestamp = started WHERE id = target;
     INSERT INTO freshet_private.history
     VALUES (target, started, freshet_private.elapsed_ms(started), 'full', 'changed in this transaction or not built yet',
             (written ->> 0)::bigint, (written ->> 1)::bigint, NULL);
@@ -163,6 +164,9 @@ DECLARE
     stream CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, false);
 BEGIN
     IF freshet_private.is_built(stream)
+       -- Without a frontier nothing has kept the changes since an old snapshot from being trimmed.
+       AND (current_setting('transaction_isolation') = 'read committed'
+            OR (SELECT frontier IS NOT NULL FROM freshet_private.progress WHERE id = stream.id))
        AND NOT (pg_current_xact_id_if_assigned() IS NOT NULL AND freshet_private.has_writer(stream.captured_tables, false)) THEN
         PERFORM freshet_private.refresh(stream, recompute, false);
     ELSE
@@ -183,7 +187,7 @@ BEGIN
     END IF;
     SELECT * INTO stream FROM freshet_private.stream_tables WHERE id = target;
     SELECT * INTO progress FROM freshet_private.progress WHERE id = target;
-    IF stream.suspended IS NOT FALSE THEN
+    IF stream.suspended IS NOT FALSE OR progress.lapsed AND threshold IS NULL THEN
         RETURN 'idle';
     ELSIF NOT freshet_private.is_built(stream) THEN
         RETURN 'unbuilt';
@@ -197,9 +201,13 @@ BEGIN
     RETURN 'idle';
 END $$;
 
+-- Returns false if the work failed because the table was being dropped.
 CREATE OR REPLACE FUNCTION freshet_private.record_failure(target int, started timestamptz, code text, message text)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF freshet_private.query_view(target) IS NULL THEN
+        RETURN false;
+    END IF;
     -- A missing object or state that disagrees with the stored rows is cured by a new build.
     IF code ~ '^(42(703|P01|883|704|804|846)|XX001)' THEN
         PERFORM freshet_private.discard_build(target);
@@ -211,6 +219,7 @@ BEGIN
            CASE WHEN data_timestamp IS NULL THEN 'initial' WHEN frontier IS NULL THEN 'full' ELSE 'differential' END,
            NULL, NULL, NULL, message
     FROM freshet_private.progress WHERE id = target;
+    RETURN true;
 END $$;
 
 CREATE OR REPLACE FUNCTION freshet_private.trim_history(keep int) RETURNS void

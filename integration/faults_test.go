@@ -1,0 +1,233 @@
+package integration
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+)
+
+var (
+	faultCount = flag.Int("faults", len(faults), "number of faults in the fault test")
+	faultSeed  = flag.Uint64("fault-seed", 1, "seed of the fault test")
+)
+
+// fault strikes one node, or with it others, and returns what mends it.
+type fault struct {
+	name   string
+	strike func(f *fleet, victim *member) (mend func() error, err error)
+}
+
+func stopping(signal syscall.Signal, loseDisk bool) func(*fleet, *member) (func() error, error) {
+	return func(_ *fleet, victim *member) (func() error, error) {
+		err := victim.stopNode(signal)
+		if loseDisk {
+			err = errors.Join(err, os.RemoveAll(victim.dataDir))
+		}
+		return victim.startNode, err
+	}
+}
+
+func cutting(fromPeers, fromPostgres bool) func(*fleet, *member) (func() error, error) {
+	return func(_ *fleet, victim *member) (func() error, error) {
+		victim.cutFromPeers.Store(fromPeers)
+		victim.cutFromPostgres.Store(fromPostgres)
+		return func() error {
+			victim.cutFromPostgres.Store(false)
+			victim.cutFromPeers.Store(false)
+			return nil
+		}, nil
+	}
+}
+
+func stoppingPostgres(mode string) func(*fleet, *member) (func() error, error) {
+	return func(f *fleet, _ *member) (func() error, error) {
+		return func() error { return f.site.server.Control(context.Background(), "start") },
+			f.site.server.Control(context.Background(), "stop", "--mode="+mode)
+	}
+}
+
+var faults = []fault{
+	{"kill", stopping(syscall.SIGKILL, false)},
+	{"terminate", stopping(syscall.SIGTERM, false)},
+	{"lose the disk of", stopping(syscall.SIGKILL, true)},
+	{"freeze", func(_ *fleet, victim *member) (func() error, error) {
+		return func() error { return victim.signal(syscall.SIGCONT) }, victim.signal(syscall.SIGSTOP)
+	}},
+	{"cut from its peers", cutting(true, false)},
+	{"cut from Postgres", cutting(false, true)},
+	{"isolate", cutting(true, true)},
+	{"kill all nodes but", func(f *fleet, survivor *member) (func() error, error) {
+		a, b := f.others(survivor)[0], f.others(survivor)[1]
+		return func() error { return errors.Join(a.startNode(), b.startNode()) }, errors.Join(a.stopNode(syscall.SIGKILL), b.stopNode(syscall.SIGKILL))
+	}},
+	{"restart Postgres under", stoppingPostgres("fast")},
+	{"crash Postgres under", stoppingPostgres("immediate")},
+}
+
+// lateWrites notes each write that a leader commits after a later one has taken over.
+const lateWrites = `
+	CREATE TABLE late_writes (writer text, during bigint, target name);
+	CREATE FUNCTION note_late_write() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
+		INSERT INTO public.late_writes SELECT current_setting('application_name'), term, TG_TABLE_NAME FROM freshet_private.leader
+		WHERE substring(current_setting('application_name') FROM 'leader (\d+)')::bigint <> term;
+		RETURN NULL;
+	END $$;
+	CREATE TRIGGER late AFTER UPDATE ON freshet_private.progress EXECUTE FUNCTION note_late_write();
+	CREATE TRIGGER late AFTER UPDATE ON freshet_private.capture_position EXECUTE FUNCTION note_late_write();
+	GRANT SELECT ON late_writes TO app`
+
+// TestNoFaultMakesAReadWrong runs writers and the oracle on every node through a seeded series of faults.
+func TestNoFaultMakesAReadWrong(t *testing.T) {
+	t.Log("seed", *faultSeed)
+	f := newFleet(t, 3, true, "fsync=off")
+	shop := newShop(f.database, 2000)
+	f.via(f.members[1]).exec("CREATE STREAM TABLE totals" + differential + totalsQuery)
+	f.via(f.members[2]).stream("copied", "SELECT * FROM orders") // keeps every change in the buffer
+	f.direct(t, "postgres").exec(lateWrites)
+	f.direct(t, "postgres").exec("CHECKPOINT")
+
+	traffic := newTraffic(t)
+	fastReads := make([]atomic.Int64, len(f.members))
+	traffic.write(shop, f.site.url("app", f.site.server.Address, f.name), *faultSeed)
+	for i, m := range f.members {
+		traffic.write(shop, f.site.url("app", m.listen, f.name), *faultSeed+uint64(i)+1)
+		traffic.read(f.site.url("app", m.listen, f.name), &fastReads[i])
+	}
+
+	random := rand.New(rand.NewPCG(*faultSeed, 0))
+	var order []int
+	for n := range *faultCount {
+		if n%len(faults) == 0 {
+			order = random.Perm(len(faults))
+		}
+		next, victim, spell := faults[order[n%len(faults)]], f.members[random.IntN(3)], time.Duration(100+random.IntN(1900))*time.Millisecond
+		if random.IntN(3) > 0 {
+			victim = f.leader()
+		}
+		t.Logf("fault %d: %s %s for %s (leader: %s)", n+1, next.name, victim.id, spell, f.leader().id)
+		mend, err := next.strike(f, victim)
+		require.NoError(t, err)
+		time.Sleep(spell)
+		require.NoError(t, mend())
+
+		for i, m := range f.members {
+			before := fastReads[i].Load()
+			eventually(t, "the fast path is back on "+m.id, func() bool { return fastReads[i].Load() > before+1 || traffic.failed() })
+		}
+		if traffic.failed() {
+			break
+		}
+		require.NoError(t, f.conn.Close(context.Background()))
+		f.client = f.direct(t, "app")
+	}
+	require.NoError(t, traffic.stop())
+	t.Logf("%d transactions; %d reads, of which %d could not have fallen back", traffic.writes.Load(), traffic.reads.Load(),
+		fastReads[0].Load()+fastReads[1].Load()+fastReads[2].Load())
+
+	f.await(oracle("totals", totalsQuery), "0")
+	f.via(f.members[0]).exec("REFRESH STREAM TABLE copied")
+	f.agrees("copied", "TABLE orders")
+	f.expect("TABLE late_writes")
+	f.expect("SELECT name, reason, error FROM freshet.refresh_history WHERE action = 'full' OR error IS NOT NULL")
+}
+
+// traffic is a set of clients that connect again whenever they lose their session.
+type traffic struct {
+	clients       *errgroup.Group
+	ctx           context.Context
+	cancel        context.CancelFunc
+	reads, writes atomic.Int64
+}
+
+func newTraffic(t testing.TB) *traffic {
+	ctx, cancel := context.WithCancel(context.Background())
+	clients, ctx := errgroup.WithContext(ctx)
+	tr := &traffic{clients: clients, ctx: ctx, cancel: cancel}
+	t.Cleanup(func() { _ = tr.stop() })
+	return tr
+}
+
+func (tr *traffic) failed() bool { return tr.ctx.Err() != nil }
+
+func (tr *traffic) stop() error {
+	tr.cancel()
+	return tr.clients.Wait()
+}
+
+// keep repeats a step. Its only excuse for an error is that the session has ended.
+func (tr *traffic) keep(url string, pause time.Duration, step func(*client) error) {
+	tr.clients.Go(func() error {
+		for ; tr.ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			conn, err := pgx.Connect(tr.ctx, url)
+			if err != nil {
+				continue
+			}
+			for ; err == nil && tr.ctx.Err() == nil; time.Sleep(pause) {
+				err = step(&client{conn: conn})
+			}
+			if lost := conn.IsClosed(); conn.Close(context.Background()) == nil && err != nil && !lost && !isShutdown(err) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func isShutdown(err error) bool { return hasCode(err, "57P01", "57P02") }
+
+func hasCode(err error, codes ...string) bool {
+	failure, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, failure.Code)
+}
+
+func (tr *traffic) write(shop *shop, url string, seed uint64) {
+	random := rand.New(rand.NewPCG(seed, 1))
+	tr.keep(url, 8*time.Millisecond, func(writer *client) error {
+		if random.IntN(20) == 0 {
+			return writer.try(fmt.Sprint("SET synchronous_commit = ", random.IntN(2) == 0))
+		}
+		err := shop.transact(writer, random, true)
+		if err == nil {
+			tr.writes.Add(1)
+		}
+		return err
+	})
+}
+
+// read runs the oracle in turns with the default fallback, under which it must succeed, and with none.
+func (tr *traffic) read(url string, fast *atomic.Int64) {
+	strict := false
+	tr.keep(url, 10*time.Millisecond, func(reader *client) error {
+		strict = !strict
+		err := reader.try("SET freshet.max_wait = '300ms'; SET freshet.on_fallback = " + map[bool]string{true: "'error'", false: "'recompute'"}[strict])
+		if err != nil {
+			return err
+		}
+		results, err := reader.run(oracle("totals", totalsQuery))
+		switch {
+		case strict && hasCode(err, "55000"):
+			return nil
+		case err != nil:
+			return err
+		case string(results[0].Rows[0][0]) != "0":
+			return fmt.Errorf("a read differs from its query in %s rows", results[0].Rows[0][0])
+		case strict:
+			fast.Add(1)
+		}
+		tr.reads.Add(1)
+		return nil
+	})
+}

@@ -10,9 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// benchSite has Postgres's defaults but for memory to hold the data and room for its WAL.
+// benchSettings leave Postgres its defaults but for memory to hold the data and room for its WAL.
+var benchSettings = []string{"shared_buffers=4GB", "max_wal_size=16GB", "checkpoint_timeout=1h"}
+
 func benchSite(b *testing.B, walLevel string) *site {
-	return ownSite(b, "wal_level="+walLevel, "shared_buffers=4GB", "max_wal_size=16GB", "checkpoint_timeout=1h")
+	return ownSite(b, append([]string{"wal_level=" + walLevel}, benchSettings...)...)
 }
 
 var captureLevels = [][2]string{{"wal", "logical"}, {"trigger", "replica"}}

@@ -91,8 +91,13 @@ func (f *fleet) awaitMembers(members ...*member) {
 
 // leader returns the node that last reported as such.
 func (f *fleet) leader() *member {
-	id := f.value("SELECT node_id FROM freshet.nodes WHERE role = 'leader'")
-	return f.members[slices.IndexFunc(f.members, func(m *member) bool { return m.id == id })]
+	found := -1
+	eventually(f.tb, "a member leads", func() bool {
+		id := f.value("SELECT node_id FROM freshet.nodes WHERE role = 'leader'")
+		found = slices.IndexFunc(f.members, func(m *member) bool { return m.id == id })
+		return found >= 0
+	})
+	return f.members[found]
 }
 
 func (f *fleet) others(than *member) []*member {

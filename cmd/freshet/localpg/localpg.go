@@ -17,6 +17,8 @@ import (
 	"syscall"
 )
 
+const passwordFile = "password"
+
 // Server is a Postgres cluster in a temporary folder. It listens on loopback only and asks for a password.
 type Server struct {
 	Dir, Address, Password string
@@ -27,21 +29,38 @@ type Server struct {
 }
 
 // Start creates and starts a server with settings of the form name=value. An empty bin means the newest installed server.
-func Start(ctx context.Context, bin string, settings ...string) (*Server, error) {
-	s := &Server{bin: bin, Password: strings.ToLower(rand.Text())}
-	var err error
+func Start(ctx context.Context, bin string, settings ...string) (_ *Server, err error) {
 	if bin == "" {
-		if s.bin, err = findBin(); err != nil {
+		if bin, err = findBin(); err != nil {
 			return nil, err
 		}
 	}
+	s := &Server{bin: bin, Password: strings.ToLower(rand.Text())}
+	return s.start(ctx, settings, "initdb", "--username=postgres", "--auth=scram-sha-256", "--pwfile="+passwordFile, "--encoding=UTF8", "--no-locale")
+}
+
+// StartStandby starts a copy of the server that follows it through a slot named standby.
+func (s *Server) StartStandby(ctx context.Context, settings ...string) (*Server, error) {
+	standby := &Server{bin: s.bin, Password: s.Password}
+	return standby.start(ctx, settings, "pg_basebackup", "--dbname="+s.URL(s.Address, "postgres"),
+		"--checkpoint=fast", "--write-recovery-conf", "--create-slot", "--slot=standby")
+}
+
+// start has a program make the data folder, and starts the server on it.
+func (s *Server) start(ctx context.Context, settings []string, program string, args ...string) (_ *Server, err error) {
 	if s.Address, err = FreeAddress(); err != nil {
 		return nil, err
 	}
 	if s.Dir, err = os.MkdirTemp("", "freshet-"); err != nil {
 		return nil, err
 	}
-	if err = s.create(ctx, settings); err == nil {
+	if err = s.prepareDir(); err == nil {
+		err = s.Run(ctx, program, append(args, "--no-sync")...)
+	}
+	if err == nil {
+		err = s.configure(settings)
+	}
+	if err == nil {
 		err = s.Control(ctx, "start")
 	}
 	if err != nil {
@@ -71,9 +90,9 @@ func FreeAddress() (string, error) {
 	return listener.Addr().String(), listener.Close()
 }
 
-func (s *Server) create(ctx context.Context, settings []string) error {
-	passwordFile := filepath.Join(s.Dir, "password")
-	if err := os.WriteFile(passwordFile, []byte(s.Password), 0o600); err != nil {
+func (s *Server) prepareDir() error {
+	password := filepath.Join(s.Dir, passwordFile)
+	if err := os.WriteFile(password, []byte(s.Password), 0o600); err != nil {
 		return err
 	}
 	if os.Geteuid() == 0 {
@@ -83,24 +102,31 @@ func (s *Server) create(ctx context.Context, settings []string) error {
 		}
 		uid, uidErr := strconv.Atoi(nobody.Uid)
 		gid, gidErr := strconv.Atoi(nobody.Gid)
-		if err := errors.Join(uidErr, gidErr, os.Chown(s.Dir, uid, gid), os.Chown(passwordFile, uid, gid)); err != nil {
+		if err := errors.Join(uidErr, gidErr, os.Chown(s.Dir, uid, gid), os.Chown(password, uid, gid)); err != nil {
 			return err
 		}
 		s.account = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	}
-	err := s.Run(ctx, "initdb", "--username=postgres", "--auth=scram-sha-256", "--pwfile="+passwordFile, "--encoding=UTF8", "--no-locale", "--no-sync")
+	return nil
+}
+
+func (s *Server) configure(settings []string) error {
+	host, port, _ := net.SplitHostPort(s.Address) // from a listener
+	settings = append([]string{"listen_addresses='" + host + "'", "port=" + port, "unix_socket_directories=''"}, settings...)
+	file, err := os.OpenFile(filepath.Join(s.Dir, "data", "postgresql.auto.conf"), os.O_APPEND|os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
-	host, port, _ := net.SplitHostPort(s.Address) // from a listener
-	settings = append([]string{"listen_addresses='" + host + "'", "port=" + port, "unix_socket_directories=''"}, settings...)
-	// initdb has made the file, so it keeps its owner.
-	return os.WriteFile(filepath.Join(s.Dir, "data", "postgresql.auto.conf"), []byte(strings.Join(settings, "\n")+"\n"), 0o600)
+	_, err = fmt.Fprintln(file, strings.Join(settings, "\n"))
+	return errors.Join(err, file.Close())
 }
+
+// Program returns the path of one of the server's programs.
+func (s *Server) Program(name string) string { return filepath.Join(s.bin, name) }
 
 // Run runs one of the server's programs on its data folder.
 func (s *Server) Run(ctx context.Context, program string, args ...string) error {
-	command := exec.CommandContext(ctx, filepath.Join(s.bin, program), append([]string{"-D", filepath.Join(s.Dir, "data")}, args...)...)
+	command := exec.CommandContext(ctx, s.Program(program), append([]string{"-D", filepath.Join(s.Dir, "data")}, args...)...)
 	command.Dir, command.SysProcAttr = s.Dir, &syscall.SysProcAttr{Credential: s.account}
 	if output, err := command.CombinedOutput(); err != nil {
 		log, _ := os.ReadFile(s.LogFile()) // absent before the first start

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"sync/atomic"
@@ -21,7 +22,9 @@ var (
 
 // fault strikes one node, or with it others, and returns what mends it.
 type fault struct {
-	name   string
+	name string
+	// spares is set if the other nodes must carry on without the victim.
+	spares bool
 	strike func(f *fleet, victim *member) (mend func() error, err error)
 }
 
@@ -59,19 +62,19 @@ func stoppingPostgres(mode string) func(*fleet, *member) (func() error, error) {
 }
 
 var faults = []fault{
-	{"kill", stopping(syscall.SIGKILL, false)},
-	{"terminate", stopping(syscall.SIGTERM, false)},
-	{"lose the disk of", stopping(syscall.SIGKILL, true)},
-	{"freeze", freezing},
-	{"cut from its peers", cutting(true, false)},
-	{"cut from Postgres", cutting(false, true)},
-	{"isolate", cutting(true, true)},
-	{"kill all nodes but", func(f *fleet, survivor *member) (func() error, error) {
+	{"kill", true, stopping(syscall.SIGKILL, false)},
+	{"terminate", true, stopping(syscall.SIGTERM, false)},
+	{"lose the disk of", true, stopping(syscall.SIGKILL, true)},
+	{"freeze", true, freezing},
+	{"cut from its peers", true, cutting(true, false)},
+	{"cut from Postgres", true, cutting(false, true)},
+	{"isolate", true, cutting(true, true)},
+	{"kill all nodes but", false, func(f *fleet, survivor *member) (func() error, error) {
 		a, b := f.others(survivor)[0], f.others(survivor)[1]
 		return func() error { return errors.Join(a.startNode(), b.startNode()) }, errors.Join(a.stopNode(syscall.SIGKILL), b.stopNode(syscall.SIGKILL))
 	}},
-	{"restart Postgres under", stoppingPostgres("fast")},
-	{"crash Postgres under", stoppingPostgres("immediate")},
+	{"restart Postgres under", false, stoppingPostgres("fast")},
+	{"crash Postgres under", false, stoppingPostgres("immediate")},
 }
 
 // lateWrites notes each write that a leader commits after a later one has taken over.
@@ -93,6 +96,9 @@ func TestNoFaultMakesAReadWrong(t *testing.T) {
 	shop := newShop(f.database, 2000)
 	f.via(f.members[1]).exec("CREATE STREAM TABLE totals" + differential + totalsQuery)
 	f.via(f.members[2]).stream("copied", "SELECT * FROM orders") // keeps every change in the buffer
+	for n := range 3 {                                           // so that a leader has several refreshes under way when it is struck
+		f.via(f.members[n]).exec(fmt.Sprintf("CREATE STREAM TABLE count%d%sSELECT count(*) FROM orders", n, differential))
+	}
 	f.direct(t, "postgres").exec(lateWrites)
 	f.direct(t, "postgres").exec("CHECKPOINT")
 
@@ -104,6 +110,12 @@ func TestNoFaultMakesAReadWrong(t *testing.T) {
 		traffic.read(f.site.url("app", m.listen, f.name), &fastReads[i])
 	}
 
+	awaitFastPath := func(except *member) {
+		for i, m := range f.members {
+			before := fastReads[i].Load()
+			eventually(t, "the fast path is back on "+m.id, func() bool { return m == except || fastReads[i].Load() > before+1 || traffic.failed() })
+		}
+	}
 	random := rand.New(rand.NewPCG(*faultSeed, 0))
 	var order []int
 	for n := range *faultCount {
@@ -111,19 +123,19 @@ func TestNoFaultMakesAReadWrong(t *testing.T) {
 			order = random.Perm(len(faults))
 		}
 		next, victim, spell := faults[order[n%len(faults)]], f.members[random.IntN(3)], time.Duration(100+random.IntN(1900))*time.Millisecond
-		if random.IntN(3) > 0 {
+		if random.IntN(3) > 0 || n < len(faults) {
 			victim = f.leader()
 		}
+		outlast := random.IntN(2) > 0 || n < len(faults) // or else mending may come in the middle of a takeover
 		t.Logf("fault %d: %s %s for %s (leader: %s)", n+1, next.name, victim.id, spell, f.leader().id)
 		mend, err := next.strike(f, victim)
 		require.NoError(t, err)
 		time.Sleep(spell)
-		require.NoError(t, mend())
-
-		for i, m := range f.members {
-			before := fastReads[i].Load()
-			eventually(t, "the fast path is back on "+m.id, func() bool { return fastReads[i].Load() > before+1 || traffic.failed() })
+		if outlast && next.spares {
+			awaitFastPath(victim)
 		}
+		require.NoError(t, mend())
+		awaitFastPath(nil)
 		if traffic.failed() {
 			break
 		}

@@ -151,16 +151,15 @@ func TestAWriterOpenAtCreationIsNotMissed(t *testing.T) {
 func TestARefreshGivesWayBeforeItDeadlocksAMigration(t *testing.T) {
 	db := triggerSite(t).newDatabase(t)
 	db.exec(salesTable)
-	db.exec("CREATE STREAM TABLE totals WITH (schedule = '100ms', refresh_mode = 'full') AS " + salesQuery)
+	db.exec("CREATE STREAM TABLE dice WITH (schedule = '50ms', materialized_only = true) AS SELECT random() FROM sales")
 	migration := db.direct(t, "app")
-	migration.exec("BEGIN; LOCK totals IN EXCLUSIVE MODE")
-	db.exec("INSERT INTO sales VALUES ('b', 1)")
-	const waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'totals'::regclass AND NOT granted"
+	migration.exec("BEGIN; LOCK sales")
+	const waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'sales'::regclass AND NOT granted"
 	db.await(waiting, "1")
 	db.exec("SELECT pg_sleep(1.1)") // a refresh that still waited would have had its one check for deadlocks
 	db.await(waiting, "1")
-	migration.exec("ALTER TABLE sales ADD note text; COMMIT")
-	migration.await(oracle("totals", salesQuery), "0")
+	migration.exec("CREATE INDEX ON dice (random); DELETE FROM sales; COMMIT")
+	migration.await("SELECT count(*) FROM dice", "0")
 }
 
 func TestPostgresRefusesTheWorkOfAnEarlierTerm(t *testing.T) {

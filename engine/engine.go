@@ -68,7 +68,9 @@ func New(ctx context.Context, config Config, log *slog.Logger) (*Engine, error) 
 		return nil, err
 	}
 	e := &Engine{config: config, code: code, log: log, databases: map[string]*database{}}
-	if e.upstream, err = findUpstream(ctx, config.Upstream, log); err != nil {
+	if e.upstream, err = findUpstream(ctx, config.Upstream, log); catalog.HasCode(err, "08P01") {
+		return nil, fmt.Errorf("--upstream must be Postgres itself; name a pooler with --pooler: %w", err)
+	} else if err != nil {
 		return nil, err
 	}
 	var home string
@@ -132,10 +134,11 @@ func (e *Engine) database(name string) *database {
 func (e *Engine) install(ctx context.Context, db *database) error {
 	err := e.connected(ctx, db.name, func(conn *pgx.Conn) error { return e.code.Install(ctx, conn) })
 	if err != nil {
-		return &pgconn.PgError{
-			Severity: "ERROR", Code: "55000", Message: fmt.Sprintf("cannot install Freshet in database %q: %v", db.name, err),
-			Hint: "The service role needs CONNECT and CREATE on the database.",
+		failure := &pgconn.PgError{Severity: "ERROR", Code: "55000", Message: fmt.Sprintf("cannot install Freshet in database %q: %v", db.name, err)}
+		if !errors.Is(err, catalog.ErrNewerFormat) {
+			failure.Hint = "The service role needs CONNECT and CREATE on the database."
 		}
+		return failure
 	}
 	e.hint(db, 0)
 	return nil

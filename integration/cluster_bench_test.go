@@ -2,9 +2,6 @@ package integration
 
 import (
 	"flag"
-	"fmt"
-	"os"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -19,7 +16,7 @@ var saturationSpell = flag.Duration("saturate", 10*time.Minute, "how long Benchm
 
 // busyFleet is three nodes in front of the README's stream table, under its writers.
 func busyFleet(b *testing.B, perSecond int) (f *fleet, stop func() int64) {
-	f = newFleet(b, 3, false, benchSettings...)
+	f = newFleet(b, false, benchSettings...)
 	shop := newShop(f.database, 1_000_000)
 	f.via(f.members[0]).exec("CREATE STREAM TABLE totals AS " + totalsQuery)
 	return f, shop.start(load{writers: 8, perSecond: perSecond})
@@ -89,11 +86,9 @@ func BenchmarkLargeTransaction(b *testing.B) {
 	captured.time(func() { db.direct(b, "service").expect("SELECT freshet_private.fence('10 minutes')", "t") })
 	db.await(oracle("totals", query), "0")
 
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", site.process.Process.Pid))
-	require.NoError(b, err)
-	peak, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	require.NoError(b, err)
+	peak, measured := site.peakMiB(b)
+	require.True(b, measured)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(captured[0]/1000, "s-capture")
-	b.ReportMetric(peak/1024, "MiB-peak")
+	b.ReportMetric(peak, "MiB-peak")
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func TestEveryNodeServesEveryStatement(t *testing.T) {
-	f := newFleet(t, 3, false, "fsync=off")
+	f := newFleet(t, false, "fsync=off")
 	f.exec(salesTable)
 	sessions := []*client{f.via(f.members[0]), f.via(f.members[1]), f.via(f.members[2])}
 
@@ -86,7 +86,7 @@ func (n *node) awaitLog(t tester, text string) {
 }
 
 func TestNodesJoinAndLeaveARunningCluster(t *testing.T) {
-	f := newFleet(t, 3, false, "fsync=off")
+	f := newFleet(t, false, "fsync=off")
 	f.exec(salesTable)
 	f.via(f.members[0]).exec("CREATE STREAM TABLE totals" + differential + salesQuery)
 	join := func(id string, flags ...string) *member {
@@ -149,7 +149,7 @@ func TestNodesJoinAndLeaveARunningCluster(t *testing.T) {
 }
 
 func TestWithoutAQuorumReadsFallBack(t *testing.T) {
-	f := newFleet(t, 3, false, "fsync=off")
+	f := newFleet(t, false, "fsync=off")
 	survivor := f.leader()
 	reader := f.via(survivor)
 	reader.exec(salesTable)
@@ -169,7 +169,7 @@ func TestWithoutAQuorumReadsFallBack(t *testing.T) {
 }
 
 func TestALeaderThatCannotWorkIsReplaced(t *testing.T) {
-	f := newFleet(t, 3, true, "fsync=off")
+	f := newFleet(t, true, "fsync=off")
 	f.exec(salesTable)
 	f.via(f.members[0]).exec("CREATE STREAM TABLE totals" + differential + salesQuery)
 	f.direct(t, "postgres").exec(lateWrites)
@@ -188,7 +188,7 @@ func TestALeaderThatCannotWorkIsReplaced(t *testing.T) {
 }
 
 func TestASecondClusterSaysWhyItDoesNotWork(t *testing.T) {
-	f := newFleet(t, 3, false, "fsync=off")
+	f := newFleet(t, false, "fsync=off")
 	holder := func() string { return f.direct(t, "service").value("SELECT cluster FROM freshet_private.leader") }
 	first := holder()
 	second, err := newNode(f.site.server.Dir, "second", "--upstream", f.site.url("service", f.site.server.Address, f.name))

@@ -73,7 +73,7 @@ func connect(t tester, url string) *client {
 	require.NoError(t, err)
 	c := &client{t: t}
 	config.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
-		c.notices = append(c.notices, strings.TrimSpace(notice.Message+" "+notice.Hint))
+		c.notices = append(c.notices, strings.TrimSpace(notice.Message+" "+notice.Detail+notice.Hint))
 	}
 	c.conn, err = pgx.ConnectConfig(context.Background(), config)
 	require.NoError(t, err)
@@ -170,10 +170,12 @@ func oracle(table, query string) string {
 
 func (c *client) await(sql, want string) {
 	c.t.Helper()
-	eventually(c.t, sql+" gives "+want, func() bool {
-		results, err := c.run(sql)
-		return err == nil && strings.Join(lines(results[len(results)-1].Rows), "\n") == want
-	})
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if results, err := c.run(sql); err == nil && strings.Join(lines(results[len(results)-1].Rows), "\n") == want {
+			return
+		}
+	}
+	require.Equal(c.t, want, c.value(sql), "timed out waiting for %s", sql)
 }
 
 func eventually(t tester, what string, holds func() bool) {

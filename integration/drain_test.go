@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"os/exec"
 	"sync/atomic"
 	"syscall"
@@ -48,16 +47,12 @@ func TestSIGTERMLetsOpenTransactionsFinishWithinADeadline(t *testing.T) {
 
 // startHAProxy runs the configuration that docker-compose.yml uses, and returns its address.
 func (f *fleet) startHAProxy() string {
-	program, err := exec.LookPath("haproxy")
-	if err != nil && os.Getenv("CI") == "" {
-		f.tb.Skip("haproxy is not installed")
-	}
-	require.NoError(f.tb, err)
+	need(f.tb, "haproxy", "-v")
 	address, err := localpg.FreeAddress()
 	require.NoError(f.tb, err)
 	health, err := localpg.FreeAddress()
 	require.NoError(f.tb, err)
-	balancer := exec.Command(program, "-db", "-f", "../docker/haproxy.cfg")
+	balancer := exec.Command("haproxy", "-db", "-f", "../docker/haproxy.cfg")
 	balancer.Env = []string{"LISTEN=" + address, "HEALTH=" + health}
 	for i, m := range f.members {
 		_, port, _ := net.SplitHostPort(m.probes)
@@ -70,7 +65,7 @@ func (f *fleet) startHAProxy() string {
 }
 
 func TestARollingRestartBehindHAProxyShowsNoError(t *testing.T) {
-	f := newFleet(t, 3, false, "fsync=off")
+	f := newFleet(t, false, "fsync=off")
 	url := f.site.url("app", f.startHAProxy(), f.name)
 	f.exec(salesTable)
 	connect(t, url).exec("CREATE STREAM TABLE totals" + differential + salesQuery)

@@ -92,7 +92,7 @@ const lateWrites = `
 // TestNoFaultMakesAReadWrong runs writers and the oracle on every node through a seeded series of faults.
 func TestNoFaultMakesAReadWrong(t *testing.T) {
 	t.Log("seed", *faultSeed)
-	f := newFleet(t, 3, true, "fsync=off")
+	f := newFleet(t, true, "fsync=off")
 	shop := newShop(f.database, 2000)
 	f.via(f.members[1]).exec("CREATE STREAM TABLE totals" + differential + totalsQuery)
 	f.via(f.members[2]).stream("copied", "SELECT * FROM orders") // keeps every change in the buffer

@@ -16,7 +16,7 @@ import (
 
 const clusterSecret = "a secret for the tests"
 
-// fleet is a Postgres server with a cluster of nodes in front of it, and a database whose sessions go to the first.
+// fleet is a Postgres server with three nodes in front of it, and a database with a direct session.
 type fleet struct {
 	*database
 	tb      testing.TB
@@ -31,10 +31,10 @@ type member struct {
 	cutFromPeers, cutFromPostgres atomic.Bool
 }
 
-func newFleet(t testing.TB, size int, linked bool, settings ...string) *fleet {
+func newFleet(t testing.TB, linked bool, settings ...string) *fleet {
 	f := &fleet{database: &database{site: bareSite(t, append([]string{"wal_level=logical"}, settings...)...)}, tb: t, linked: linked}
 	var peers []string
-	for i := range size {
+	for i := range 3 {
 		m := f.newMember(fmt.Sprint("node-", i+1))
 		f.members, peers = append(f.members, m), append(peers, m.id+"="+m.address)
 	}

@@ -7,8 +7,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"freshet/cmd/freshet/localpg"
 )
@@ -64,6 +69,18 @@ func httpStatus(url string) int {
 		return 0
 	}
 	return response.StatusCode
+}
+
+// peakMiB returns the most memory that the node has held, where the system tells.
+func (n *node) peakMiB(t tester) (peak float64, measured bool) {
+	if runtime.GOOS != "linux" {
+		return 0, false
+	}
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.process.Process.Pid))
+	require.NoError(t, err)
+	peak, err = strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+	require.NoError(t, err)
+	return peak / 1024, true
 }
 
 func (n *node) signal(signal syscall.Signal) error { return n.process.Process.Signal(signal) }

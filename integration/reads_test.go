@@ -175,6 +175,28 @@ func TestTheReadersSettingsDoNotLeakIntoTheResult(t *testing.T) {
 	})
 }
 
+func TestEncodingsWhoseCharactersHoldASCIIBytes(t *testing.T) {
+	db := newSales(t, walSite(t))
+	direct := db.direct(t, "app")
+	// But for EUC_JP, the first character ends in the byte of a backslash, and the second in that of a capital or a digit.
+	for encoding, characters := range map[string][2]string{
+		"SJIS": {"\x95\\", "\x83A"}, "BIG5": {"\xb3\\", "\xa4A"}, "GB18030": {"\x81\\", "\x81\x30\x81\x30"}, "EUC_JP": {"\xc9\xbd", "\x8f\xb0\xa1"},
+	} {
+		slash, other := characters[0], characters[1]
+		db.exec("SET client_encoding = " + encoding)
+		direct.exec("SET client_encoding = " + encoding)
+		db.expect("SELECT E'"+slash+"', total AS "+slash+" FROM totals WHERE shop = 'a'", slash+"|13")
+		wrong := "SELECT '" + slash + other + "' FROM totals WHERE nope"
+		require.Equal(t, direct.fails(wrong, "42703").Position, db.fails(wrong, "42703").Position, encoding)
+
+		db.stream(slash+other+" ("+other+")", "SELECT count(*) FROM sales WHERE shop <> E'"+slash+"'")
+		db.exec("INSERT INTO sales VALUES ('n', 0)")
+		db.agrees("totals", salesQuery)
+		require.Equal(t, db.rows("SELECT count(*) FROM sales"), db.rows("SELECT "+other+" FROM "+slash+other))
+		db.exec("DROP STREAM TABLE " + slash + other)
+	}
+}
+
 func TestReadsUseTheTablesIndexes(t *testing.T) {
 	db := walSite(t).newDatabase(t)
 	db.exec("CREATE TABLE points AS SELECT n AS id, n * 7 % 10007 AS v FROM generate_series(1, 50000) n")

@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -21,7 +22,7 @@ import (
 )
 
 // patience bounds every wait for a condition.
-const patience = 60 * time.Second
+var patience = 60 * time.Second
 
 var (
 	binary string
@@ -32,6 +33,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	flag.DurationVar(&patience, "patience", patience, "how long a test waits for a condition")
 	dir, err := os.MkdirTemp("", "freshet-test-")
 	if err == nil {
 		binary = filepath.Join(dir, "freshet")

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"io"
+	"net"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -18,7 +19,7 @@ const (
 )
 
 // dismissal is what Postgres says when it shuts down, which drivers know as a reason to reconnect.
-var dismissal = pgconn.PgError{
+var dismissal = &pgconn.PgError{
 	Code: "57P01", Message: "terminating connection because this Freshet node is shutting down",
 	Detail: "No transaction was open, and no statement sent since has been run.", Hint: "Connect again.",
 }
@@ -55,12 +56,15 @@ func (s *session) dismissIfIdle() {
 // sayGoodbye is the last act of the reply goroutine.
 func (s *session) sayGoodbye() {
 	_ = s.client.SetDeadline(time.Now().Add(partingTimeout))
-	s.replies.encode(errorResponse(new(dismissal), "FATAL"))
+	s.replies.encode(errorResponse(dismissal, "FATAL"))
 	_ = s.replies.out.Flush()
 }
 
-// ignoreClient reads on for a while, since closing a socket with unread data can destroy the goodbye.
-func (s *session) ignoreClient() error {
-	_, _ = io.Copy(io.Discard, s.client)
+// ignore reads on until the client's deadline, since closing a socket with unread data can destroy our last message.
+func ignore(client net.Conn) error {
+	if writer, ok := client.(interface{ CloseWrite() error }); ok {
+		_ = writer.CloseWrite()
+	}
+	_, _ = io.Copy(io.Discard, client)
 	return io.EOF
 }

@@ -6,8 +6,6 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5/pgproto3"
-
-	"freshet/rewrite/syntax"
 )
 
 // prepared is a statement that the client has had parsed.
@@ -17,6 +15,8 @@ type prepared struct {
 	names      Names
 	treatment  request
 	copies     bool
+	// unkept is set in place of sql for a statement that reads tables and was too large to hold.
+	unkept bool
 	// A Parse that fails leaves the earlier statement of that name in place.
 	parsed   *outcome
 	previous *prepared
@@ -46,8 +46,8 @@ func (s *session) parse(ctx context.Context, length int) error {
 	names := s.database.Names()
 	survey := s.survey(ctx, sql, names)
 	s.forgetDeallocated(sql)
-	copies := firstToken(sql).Is("copy")
-	if len(name) == 0 && !survey.NeedsRewrite() && !survey.MayLoad && !copies {
+	copies := s.firstToken(sql).Is("copy")
+	if len(name) == 0 && !survey.NeedsCare() && !copies {
 		delete(s.prepared, "")
 		s.ledger.add(request{kind: 'P'})
 		s.requests.send('P', body)
@@ -56,7 +56,7 @@ func (s *session) parse(ctx context.Context, length int) error {
 
 	p := &prepared{sql: bytes.Clone(sql), types: bytes.Clone(types), names: names, copies: copies}
 	text := p.sql
-	if survey.NeedsRewrite() || survey.MayLoad {
+	if survey.NeedsCare() {
 		if text, p.treatment, err = s.translate(ctx, 'P', p.sql); err != nil {
 			return ignoreAborted(err)
 		}
@@ -73,11 +73,16 @@ func ignoreAborted(err error) error {
 	return err
 }
 
-func (s *session) sendParse(name, text []byte, p *prepared, hidden bool) {
-	if p.parsed = newOutcome(); len(name) > 0 {
+func (s *session) remember(name []byte, p *prepared) {
+	if len(name) > 0 {
 		p.previous = s.lookUp(name)
 	}
 	s.prepared[string(name)] = p
+}
+
+func (s *session) sendParse(name, text []byte, p *prepared, hidden bool) {
+	p.parsed = newOutcome()
+	s.remember(name, p)
 	r := p.treatment
 	r.kind, r.hidden, r.outcome = 'P', hidden, p.parsed
 	s.ledger.add(r)
@@ -88,6 +93,9 @@ func (s *session) sendParse(name, text []byte, p *prepared, hidden bool) {
 func (s *session) reconsider(ctx context.Context, name []byte, p *prepared) (*prepared, error) {
 	names := s.database.Names()
 	if p == plain || p.names == names {
+		return p, nil
+	} else if p.unkept {
+		s.sendOwn(request{}, unkeptSQL)
 		return p, nil
 	}
 	if survey := s.dialect().Survey(p.sql, names); !survey.Suspect || survey.StreamDDL {
@@ -131,11 +139,12 @@ func (s *session) bind(ctx context.Context, length int) error {
 	if err != nil {
 		return err
 	}
-	if p.treatment.statement != nil || p.treatment.collectLoads || p.copies {
+	if p.treatment.statement != nil || p.treatment.collectLoads || p.treatment.disturbs || p.copies {
 		s.portals[string(portal)] = p
 	} else if len(s.portals) > 0 {
 		delete(s.portals, string(portal))
 	}
+	s.bound = true
 	s.ledger.add(request{kind: 'B', statement: p.treatment.statement})
 	return s.requests.forward('B', length)
 }
@@ -157,11 +166,15 @@ func (s *session) execute(length int) error {
 	}
 	if r.collectLoads {
 		s.mayLoad = true
-		s.database.ExpectChange("")
+		s.database.ExpectChange()
 	}
 	s.noteReads(r.statement)
 	s.ledger.add(r)
 	s.requests.send('E', body)
+	if r.disturbs {
+		s.database.ExpectChange()
+		s.sendOwn(request{}, followDDL)
+	}
 	if !p.copies {
 		return nil
 	}
@@ -188,20 +201,22 @@ func (s *session) sync(length int) error {
 	if _, err := s.requests.body(length); err != nil {
 		return err
 	}
+	s.bound = false
 	var err error
 	if s.mayLoad {
 		s.mayLoad = false
 		if _, err = s.syncQuietly(); err == nil {
-			err = s.awaitLoads(nil)
+			_, err = s.awaitLoads(nil)
 		}
 	}
-	s.sendReady()
+	s.ledger.add(request{kind: 'S'})
+	s.requests.send('S')
 	return err
 }
 
 // forgetDeallocated follows DEALLOCATE and DISCARD ALL, which end statements that Parse made.
 func (s *session) forgetDeallocated(sql []byte) {
-	scanner := syntax.Scanner{SQL: sql}
+	scanner := s.dialect().Scan(sql)
 	verb := scanner.Next()
 	if !verb.IsAny("deallocate", "discard") {
 		return

@@ -19,14 +19,18 @@ type request struct {
 	// offset is the number of characters before the statement in the client's text.
 	offset int32
 	// hidden marks our own messages, of whose answers the client sees only errors and notices.
-	hidden bool
-	// holdReady keeps ReadyForQuery back, and holdTag the command tag of a statement that started a load.
+	// With quotesClient, the positions in them refer to the client's text.
+	hidden, quotesClient bool
+	// holdReady keeps ReadyForQuery back, and holdTag the command tag. heldTag is one to send before the answer.
 	holdReady, holdTag bool
+	heldTag            []byte
 	// collectLoads takes the cues to await a load, in place of the client.
 	collectLoads bool
-	// convertsBlock marks a client's BEGIN inside a block of ours.
-	convertsBlock bool
-	outcome       *outcome
+	// disturbs marks plain DDL that followDDL must come after.
+	disturbs bool
+	// convertsBlock marks a client's BEGIN inside a block of ours, and endsOwnBlock its COMMIT or ROLLBACK.
+	convertsBlock, endsOwnBlock bool
+	outcome                     *outcome
 }
 
 // outcome lets the sender learn how a request ended. The other fields are safe to read after done is closed.
@@ -35,6 +39,7 @@ type outcome struct {
 	copyIn chan struct{}
 	failed atomic.Bool
 	rows   [][]string
+	tag    []byte
 }
 
 func newOutcome() *outcome {

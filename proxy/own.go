@@ -13,7 +13,8 @@ func (s *session) sendOwn(execute request, sql string, parameters ...string) *ou
 	}
 	closeStatement := &pgproto3.Close{ObjectType: 'S', Name: ownName}
 	s.sendHidden('C', closeStatement) // an error may have left it behind
-	s.sendHidden('P', &pgproto3.Parse{Name: ownName, Query: sql})
+	s.ledger.add(request{kind: 'P', hidden: true, refusal: execute.refusal})
+	s.requests.encode(&pgproto3.Parse{Name: ownName, Query: sql})
 	s.sendHidden('B', bind)
 	execute.kind, execute.hidden, execute.outcome = 'E', true, newOutcome()
 	s.ledger.add(execute)
@@ -42,10 +43,4 @@ func (s *session) syncQuietly() (bool, error) {
 	s.requests.send('S')
 	err := s.await(synced)
 	return !synced.failed.Load(), err
-}
-
-// sendReady has the server tell the client that it is ready.
-func (s *session) sendReady() {
-	s.ledger.add(request{kind: 'S'})
-	s.requests.send('S')
 }

@@ -4,18 +4,21 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"net"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
 const (
 	bufferBytes = 16 << 10
-	// maxMessageBytes is Postgres's own limit.
+	// These are Postgres's own limits: on any message, and on one that carries no statement or data.
 	maxMessageBytes = 1 << 30
+	maxControlBytes = 10_000
 )
+
+var errMessageLength = &pgconn.PgError{Code: "08P01", Message: "invalid message length"}
 
 // pipe carries messages one way. It flushes whenever it is about to wait for input, so a burst
 // leaves in one write and nothing is ever held back. Write errors stick, and surface at that flush.
@@ -49,7 +52,7 @@ func (p pipe) header() (kind byte, length int, err error) {
 	}
 	kind, length = header[0], int(binary.BigEndian.Uint32(header[1:]))-4
 	if length < 0 || length > maxMessageBytes {
-		return 0, 0, fmt.Errorf("message %q has invalid length %d", kind, length)
+		return 0, 0, errMessageLength
 	}
 	_, err = p.in.Discard(5)
 	return kind, length, err
@@ -72,6 +75,11 @@ func (p pipe) body(length int) ([]byte, error) {
 // forward streams a message whose header has been consumed.
 func (p pipe) forward(kind byte, length int) error {
 	p.sendHeader(kind, length)
+	return p.copyBytes(length, false)
+}
+
+// copyBytes passes bytes on as they arrive. With spoil it sends as many spaces in their place.
+func (p pipe) copyBytes(length int, spoil bool) error {
 	for length > 0 {
 		if _, err := p.in.Peek(1); err != nil {
 			return err
@@ -79,6 +87,8 @@ func (p pipe) forward(kind byte, length int) error {
 		chunk, err := p.body(min(length, p.in.Buffered()))
 		if err != nil {
 			return err
+		} else if spoil {
+			chunk = bytes.Repeat([]byte{' '}, len(chunk))
 		}
 		_, _ = p.out.Write(chunk)
 		length -= len(chunk)

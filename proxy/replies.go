@@ -1,8 +1,13 @@
 package proxy
 
 import (
+	"bytes"
+	"cmp"
+
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"freshet/rewrite/syntax"
 )
 
 const (
@@ -10,6 +15,7 @@ const (
 	loadCue           = "FR001"
 	activeTransaction = "25001"
 	failedTransaction = "25P02"
+	syntaxError       = "42601"
 )
 
 func (s *session) relayReplies() error {
@@ -21,6 +27,7 @@ func (s *session) relayReplies() error {
 		}
 		if current.kind == 0 {
 			current = s.ledger.take()
+			s.openAnswer(&current)
 		}
 		if err := s.relayReply(&current, kind, length); err != nil {
 			return err
@@ -36,6 +43,17 @@ func (s *session) relayReplies() error {
 		}
 		current = request{}
 		s.ledger.answering.Store(false)
+	}
+}
+
+// openAnswer sends what Postgres would have sent by now if it had run the client's script whole.
+func (s *session) openAnswer(r *request) {
+	if r.heldTag != nil {
+		s.replies.send('C', r.heldTag)
+	} else if r.endsOwnBlock {
+		s.replies.encode(&pgproto3.NoticeResponse{
+			Severity: "WARNING", SeverityUnlocalized: "WARNING", Code: "25P01", Message: "there is no transaction in progress",
+		})
 	}
 }
 
@@ -59,7 +77,7 @@ func (s *session) relayReply(r *request, kind byte, length int) error {
 		default: // a later COPY of the same text; the first cue is still unread
 		}
 	}
-	tagged := kind == 'C' && r.statement != nil && r.statement.Tag != ""
+	tagged := kind == 'C' && !r.hidden && (r.holdTag || r.statement != nil && r.statement.Tag != "")
 	if !r.hidden && !tagged && kind != 'E' && kind != 'N' && kind != 'S' && kind != 'Z' || kind == 'A' {
 		return s.replies.forward(kind, length)
 	}
@@ -80,8 +98,15 @@ func (s *session) relayReply(r *request, kind byte, length int) error {
 		if !r.holdReady && !r.hidden {
 			s.replies.send(kind, body)
 		}
-	case tagged && (!r.holdTag || !s.hasLoads()):
-		s.replies.send(kind, []byte(r.statement.Tag), nul)
+	case tagged:
+		if r.statement != nil && r.statement.Tag != "" {
+			body = append([]byte(r.statement.Tag), 0)
+		}
+		if r.holdTag {
+			r.outcome.tag = bytes.Clone(body)
+		} else {
+			s.replies.send(kind, body)
+		}
 	case kind == 'D' && r.outcome != nil:
 		var row pgproto3.DataRow
 		err = row.Decode(body)
@@ -101,7 +126,7 @@ func (s *session) noteSetting(body []byte) {
 	case "standard_conforming_strings":
 		s.backslashEscapes.Store(string(value) == "off")
 	case "client_encoding":
-		s.singleByte.Store(string(value) != "UTF8" && string(value) != "UNICODE")
+		s.encoding.Store(uint32(syntax.EncodingNamed(string(value))))
 	}
 }
 
@@ -120,11 +145,12 @@ func (s *session) relayError(r *request, body []byte) error {
 	}
 	failure := pgconn.ErrorResponseToPgError(&response)
 	switch {
-	case r.refusal != nil && failure.Code != failedTransaction && response.SeverityUnlocalized == "ERROR":
-		failure = r.refusal
+	// Postgres reads a statement before it looks at the transaction.
+	case r.refusal != nil && (failure.Code != failedTransaction || r.refusal.Code == syntaxError) && response.SeverityUnlocalized == "ERROR":
+		failure = new(*r.refusal)
 	case r.statement != nil:
 		r.statement.Explain(failure)
-	case r.hidden:
+	case r.hidden && !r.quotesClient:
 		failure.Position, failure.Where = 0, ""
 	}
 	if failure.Position > 0 {
@@ -153,11 +179,8 @@ func (s *session) relayNotice(r *request, body []byte) error {
 }
 
 func errorResponse(e *pgconn.PgError, severity string) *pgproto3.ErrorResponse {
-	if e.Severity == "" {
-		e.Severity = severity
-	}
 	return &pgproto3.ErrorResponse{
-		Severity: e.Severity, SeverityUnlocalized: severity, Code: e.Code, Message: e.Message, Detail: e.Detail, Hint: e.Hint,
+		Severity: cmp.Or(e.Severity, severity), SeverityUnlocalized: severity, Code: e.Code, Message: e.Message, Detail: e.Detail, Hint: e.Hint,
 		Position: e.Position, InternalPosition: e.InternalPosition, InternalQuery: e.InternalQuery, Where: e.Where,
 		SchemaName: e.SchemaName, TableName: e.TableName, ColumnName: e.ColumnName, DataTypeName: e.DataTypeName,
 		ConstraintName: e.ConstraintName, File: e.File, Line: e.Line, Routine: e.Routine,

@@ -4,11 +4,15 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
 	"net"
+	"os"
+	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,8 +34,10 @@ type Database interface {
 	Names() Names
 	// Install makes sure that the database has Freshet's schema and is being maintained.
 	Install(ctx context.Context) error
-	// ExpectChange says that a stream table is about to be defined, or a table to take a new name.
-	ExpectChange(newName string)
+	// ExpectChange says that a stream table is about to be defined or renamed.
+	ExpectChange()
+	// Installed reports whether the database is known to have Freshet's schema.
+	Installed() bool
 	// NoteRead says that a stream table is about to be read. With 0, some statement may be about to wait for capture.
 	NoteRead(table uint32)
 	Close()
@@ -43,8 +49,13 @@ type Server struct {
 	Upstream func() (*pgconn.Config, error)
 	Open     func(ctx context.Context, database string) Database
 	Log      *slog.Logger
+	// TLS is nil if clients cannot have it.
+	TLS            *tls.Config
+	MaxConnections int
+	LoginTimeout   time.Duration
 
-	complaints rate.Sometimes
+	connections atomic.Int64
+	complaints  rate.Sometimes
 }
 
 const (
@@ -77,18 +88,32 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 }
 
-func (s *Server) serveClient(ctx, closed context.Context, client net.Conn) {
+func (s *Server) serveClient(ctx, closed context.Context, raw net.Conn) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	context.AfterFunc(ctx, func() { _ = client.Close() })
+	context.AfterFunc(ctx, func() { _ = raw.Close() })
+	defer s.connections.Add(-1)
+	defer func() {
+		// One client's statement must not end everyone's sessions. The cause could quote it, so only the place is logged.
+		if recover() != nil {
+			s.Log.Error("internal error in a session", "stack", string(debug.Stack()))
+		}
+	}()
 
+	client := &arrival{conn: raw, excess: s.connections.Add(1) > int64(s.MaxConnections)}
 	err := s.login(ctx, closed, client)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = s.lateness(client)
+	}
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		message, _ := errorResponse(refusal, "FATAL").Encode(nil) // fails only for a huge message
-		_, _ = client.Write(message)                              // the client may be gone
+		_ = client.conn.SetDeadline(time.Now().Add(partingTimeout))
+		_, _ = client.conn.Write(message) // the client may be gone
+		_ = ignore(client.conn)
 	} else if err != nil && !isDisconnect(err) {
-		s.Log.Warn("connection ended", "client", client.RemoteAddr(), "error", err)
+		s.complaints.Do(func() { s.Log.Warn("connection ended", "client", raw.RemoteAddr(), "error", err) })
 	}
+	_ = client.conn.Close() // TLS says goodbye
 }
 
 func isDisconnect(err error) bool {

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"freshet/rewrite"
+	"freshet/rewrite/syntax"
 )
 
 // session is one client's connection. One goroutine reads requests and alone writes to the server;
@@ -22,11 +25,10 @@ type session struct {
 	serverGone        chan struct{}
 
 	// Written by the reply goroutine.
-	status                       atomic.Uint32
-	backslashEscapes, singleByte atomic.Bool
-	sawError                     atomic.Bool
-	loadsMutex                   sync.Mutex
-	loads                        []string
+	status, encoding           atomic.Uint32
+	backslashEscapes, sawError atomic.Bool
+	loadsMutex                 sync.Mutex
+	loads                      []string
 
 	// turn is held while a request is being relayed, and served counts them. See drain.go.
 	turn               sync.Mutex
@@ -39,6 +41,8 @@ type session struct {
 	memory   memory
 	// mayLoad is set when a statement since the last Sync may have started a load.
 	mayLoad bool
+	// bound is set when the client has made a portal since its last Sync.
+	bound bool
 }
 
 func newSession(client, server net.Conn) *session {
@@ -50,7 +54,7 @@ func newSession(client, server net.Conn) *session {
 }
 
 func (s *session) dialect() rewrite.Dialect {
-	return rewrite.Dialect{BackslashEscapes: s.backslashEscapes.Load(), SingleByte: s.singleByte.Load()}
+	return rewrite.Dialect{BackslashEscapes: s.backslashEscapes.Load(), Encoding: syntax.Encoding(s.encoding.Load())}
 }
 
 func (s *session) isIdle() bool { return s.status.Load() == 'I' }
@@ -85,7 +89,7 @@ func (s *session) bothWays(replies, requests func() error) error {
 		if replyErr = replies(); s.dismissed.Load() {
 			s.sayGoodbye()
 		} else {
-			_ = s.client.Close()
+			_ = s.client.SetReadDeadline(time.Now()) // wakes the other goroutine, which may still have a refusal to send
 		}
 	}()
 	requestErr := requests()
@@ -93,7 +97,7 @@ func (s *session) bothWays(replies, requests func() error) error {
 	<-s.serverGone
 	if s.dismissed.Load() {
 		return nil
-	} else if isDisconnect(requestErr) {
+	} else if isDisconnect(requestErr) || errors.Is(requestErr, os.ErrDeadlineExceeded) {
 		return replyErr
 	}
 	return requestErr
@@ -110,7 +114,8 @@ func (s *session) relayRequests(ctx context.Context) error {
 			s.dismissIfIdle()
 		}
 		if s.dismissed.Load() {
-			err = s.ignoreClient()
+			<-s.serverGone
+			err = ignore(s.client)
 		} else {
 			err = s.relayRequest(ctx, kind, length)
 		}
@@ -122,6 +127,12 @@ func (s *session) relayRequests(ctx context.Context) error {
 }
 
 func (s *session) relayRequest(ctx context.Context, kind byte, length int) error {
+	switch {
+	case length > maxStatementBytes && (kind == 'Q' || kind == 'P'):
+		return s.streamStatement(kind, length)
+	case length > maxControlBytes && (kind == 'E' || kind == 'C' || kind == 'S'):
+		return errMessageLength
+	}
 	switch kind {
 	case 'Q':
 		return s.query(ctx, length)
@@ -181,7 +192,7 @@ func (s *session) relayCopy(o *outcome) error {
 			return err
 		}
 		if kind == 'S' {
-			_, err = s.requests.body(length)
+			_, err = s.requests.in.Discard(length)
 		} else {
 			err = s.requests.forward(kind, length)
 		}

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -13,47 +15,76 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgproto3"
+
+	"freshet/rewrite/syntax"
 )
 
 const (
-	// maxStartupBytes and maxLoginBytes bound what a client can make us allocate before it has logged in.
+	// maxStartupBytes bounds what a client can make us allocate before it has logged in.
 	maxStartupBytes = 10_000
-	maxLoginBytes   = 65_535
-	loginTimeout    = time.Minute
+	// excessTimeout is how long a client past the limit has to say what it wants. It may be to cancel a query.
+	excessTimeout = time.Second
 
-	cancelCode = 80877102
-	sslCode    = 80877103
-	gssCode    = 80877104
+	cancelCode   = 80877102
+	sslCode      = 80877103
+	gssCode      = 80877104
+	tlsHandshake = 0x16
 )
 
+// arrival is a client that has not logged in.
+type arrival struct {
+	// conn is replaced when TLS starts.
+	conn net.Conn
+	// certificate is ours as this client saw it, or nil.
+	certificate []byte
+	excess      bool
+}
+
+func (a *arrival) isLocal() bool {
+	address, ok := a.conn.RemoteAddr().(*net.TCPAddr)
+	return ok && address.IP.IsLoopback()
+}
+
+func (a *arrival) isSecured() bool {
+	_, secured := a.conn.(*tls.Conn)
+	return secured
+}
+
 // login relays the start of a connection, and then the session, which it drains once closed is done.
-func (s *Server) login(ctx, closed context.Context, client net.Conn) error {
-	if err := client.SetDeadline(time.Now().Add(loginTimeout)); err != nil {
+func (s *Server) login(ctx, closed context.Context, client *arrival) error {
+	deadline := time.Now().Add(s.LoginTimeout)
+	if client.excess {
+		deadline = time.Now().Add(min(s.LoginTimeout, excessTimeout))
+	}
+	if err := client.conn.SetDeadline(deadline); err != nil {
 		return err
 	}
-	packet, err := readStartup(client)
+	packet, err := s.readStartup(client)
 	if err != nil {
 		return err
 	}
-	server, err := s.dial(ctx)
+	cancels := binary.BigEndian.Uint32(packet[4:]) == cancelCode
+	if err := s.admit(client); err != nil && !cancels {
+		return err
+	}
+	server, err := s.dial(ctx, deadline)
 	if err != nil {
 		return err
 	}
 	if _, err := server.Write(packet); err != nil {
 		return err
 	}
-	if binary.BigEndian.Uint32(packet[4:]) == cancelCode {
+	if cancels {
 		// Clients hold the server's own keys. They take the close of the connection as the acknowledgement.
 		_, err := io.Copy(io.Discard, server)
 		return err
 	}
 
-	session := newSession(client, server)
-	if err := session.authenticate(isLocal(client)); err != nil {
+	session := newSession(client.conn, server)
+	if err := session.authenticate(client); err != nil {
 		return err
 	}
-	if err := client.SetDeadline(time.Time{}); err != nil {
+	if err := errors.Join(client.conn.SetDeadline(time.Time{}), server.SetDeadline(time.Time{})); err != nil {
 		return err
 	}
 	parameters := startupParameters(packet)
@@ -62,34 +93,102 @@ func (s *Server) login(ctx, closed context.Context, client net.Conn) error {
 		return session.relayBytes()
 	}
 	defer context.AfterFunc(closed, session.drain)()
-	session.database = s.Open(ctx, cmp.Or(parameters["database"], parameters["user"]))
+	database := cmp.Or(parameters["database"], parameters["user"])
+	session.database = s.Open(ctx, database[:min(len(database), syntax.MaxNameBytes)])
 	defer session.database.Close()
 	return session.relay(ctx)
 }
 
-// readStartup returns the client's startup or cancel packet, after declining encryption.
-func readStartup(client net.Conn) ([]byte, error) {
+func (s *Server) admit(client *arrival) error {
+	if client.excess {
+		return &pgconn.PgError{
+			Code: "53300", Message: fmt.Sprintf("this Freshet node already has %d connections", s.MaxConnections),
+			Hint: "Use a pool, or raise --max-connections.",
+		}
+	} else if s.TLS != nil && !client.isSecured() && !client.isLocal() {
+		// Postgres's own hostssl rules see only our leg.
+		return &pgconn.PgError{Code: "28000", Message: "remote clients must use TLS", Hint: "Connect with sslmode=require or stronger."}
+	}
+	return nil
+}
+
+// lateness is the refusal of a client whose time has run out.
+func (s *Server) lateness(client *arrival) error {
+	if client.excess {
+		return s.admit(client)
+	}
+	return &pgconn.PgError{Code: "57014", Message: fmt.Sprintf("the login took more than %s", s.LoginTimeout)}
+}
+
+// readStartup returns the client's startup or cancel packet, after any requests for encryption. It never reads
+// ahead, so nothing sent in the clear can pass for part of the encrypted session.
+func (s *Server) readStartup(client *arrival) ([]byte, error) {
+	var asked []uint32
 	for {
 		packet := make([]byte, 4, 128)
-		if _, err := io.ReadFull(client, packet); err != nil {
+		if _, err := io.ReadFull(client.conn, packet); err != nil {
 			return nil, err
+		}
+		if packet[0] == tlsHandshake && s.TLS != nil && !client.isSecured() {
+			if err := s.secure(client, packet); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		length := binary.BigEndian.Uint32(packet)
 		if length < 8 || length > maxStartupBytes {
 			return nil, &pgconn.PgError{Code: "08P01", Message: "invalid length of startup packet"}
 		}
 		packet = append(packet, make([]byte, length-4)...)
-		if _, err := io.ReadFull(client, packet[4:]); err != nil {
+		if _, err := io.ReadFull(client.conn, packet[4:]); err != nil {
 			return nil, err
 		}
-		if code := binary.BigEndian.Uint32(packet[4:]); code != sslCode && code != gssCode {
+		code := binary.BigEndian.Uint32(packet[4:])
+		if code != sslCode && code != gssCode {
 			return packet, nil
+		} else if slices.Contains(asked, code) || client.isSecured() {
+			return nil, &pgconn.PgError{Code: "08P01", Message: "encryption was requested twice"}
 		}
-		if _, err := client.Write([]byte{'N'}); err != nil {
+		asked = append(asked, code)
+		if code == gssCode || s.TLS == nil {
+			_, _ = client.conn.Write([]byte{'N'}) // the next read fails too
+			continue
+		}
+		_, _ = client.conn.Write([]byte{'S'})
+		if err := s.secure(client, nil); err != nil {
 			return nil, err
 		}
 	}
 }
+
+// secure starts TLS. hello is what has been read of it already.
+func (s *Server) secure(client *arrival, hello []byte) error {
+	config := s.TLS.Clone()
+	config.GetCertificate = func(info *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		certificate, err := s.TLS.GetCertificate(info)
+		if err == nil {
+			client.certificate = certificate.Certificate[0]
+		}
+		return certificate, err
+	}
+	config.SessionTicketsDisabled = true // as in Postgres
+	secured := tls.Server(replayed{client.conn, io.MultiReader(bytes.NewReader(hello), client.conn)}, config)
+	client.conn = secured
+	if err := secured.Handshake(); err != nil {
+		return err
+	} else if hello != nil && secured.ConnectionState().NegotiatedProtocol != directProtocol {
+		return &pgconn.PgError{Code: "08P01", Message: "a connection that opens with TLS must ask for the protocol " + directProtocol}
+	}
+	return nil
+}
+
+// replayed is a connection whose first bytes are read a second time.
+type replayed struct {
+	net.Conn
+	whole io.Reader
+}
+
+func (r replayed) Read(into []byte) (int, error) { return r.whole.Read(into) }
 
 func startupParameters(packet []byte) map[string]string {
 	parameters := map[string]string{}
@@ -99,65 +198,4 @@ func startupParameters(packet []byte) map[string]string {
 		}
 	}
 	return parameters
-}
-
-func isLocal(client net.Conn) bool {
-	address, ok := client.RemoteAddr().(*net.TCPAddr)
-	return ok && address.IP.IsLoopback()
-}
-
-// authenticate relays the exchange until Postgres has accepted the client.
-func (s *session) authenticate(local bool) error {
-	for challenged := false; ; challenged = true {
-		method, err := s.relayChallenge(local || challenged)
-		if err != nil || method == pgproto3.AuthTypeOk {
-			return err
-		}
-		if err := s.replies.out.Flush(); err != nil {
-			return err
-		}
-		kind, length, err := s.requests.header()
-		if err != nil {
-			return err
-		}
-		if kind != 'p' || length > maxLoginBytes {
-			return &pgconn.PgError{Code: "08P01", Message: "expected a password message"}
-		}
-		if err := errors.Join(s.requests.forward(kind, length), s.requests.out.Flush()); err != nil {
-			return err
-		}
-	}
-}
-
-// relayChallenge relays the server's messages up to one that ends the exchange or needs an answer.
-func (s *session) relayChallenge(mayEnter bool) (method uint32, err error) {
-	for {
-		kind, length, err := s.replies.header()
-		if err != nil {
-			return 0, err
-		}
-		body, err := s.replies.body(length)
-		if err != nil {
-			return 0, err
-		}
-		if kind != 'R' || len(body) < 4 {
-			s.replies.send(kind, body)
-			continue
-		}
-		switch method = binary.BigEndian.Uint32(body); {
-		case method == pgproto3.AuthTypeOk && !mayEnter:
-			// Postgres sees our address, so a trust or peer rule meant for this host would admit anyone.
-			return 0, &pgconn.PgError{
-				Code: "28000", Message: "the database server did not ask this remote client for a password",
-				Hint: "Require a password for Freshet's address in pg_hba.conf.",
-			}
-		case method == pgproto3.AuthTypeSASL:
-			// The client does not share our TLS channel, so it cannot bind to it.
-			body = bytes.Replace(body, []byte("SCRAM-SHA-256-PLUS\x00"), nil, 1)
-		}
-		s.replies.send(kind, body)
-		if method != pgproto3.AuthTypeSASLFinal {
-			return method, nil
-		}
-	}
 }

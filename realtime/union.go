@@ -13,6 +13,9 @@ import (
 //go:embed sql
 var SQL embed.FS
 
+// RowsAlias names the union in a read.
+const RowsAlias = "freshet_rows"
+
 // Table is a stream table as one session sees it.
 type Table struct {
 	OID uint32
@@ -47,7 +50,7 @@ func (r Read) Pending() string {
 // the union and the added rows behind OFFSET 0, which leaves Postgres free to use the table's indexes.
 func (r Read) Rows() string {
 	return fmt.Sprintf("SELECT %[1]s FROM (SELECT ctid, %[1]s FROM %[2]s"+
-		" UNION ALL (SELECT NULL::pg_catalog.tid, (add).%[3]s FROM freshet_pending_%[4]d WHERE hide IS NULL OFFSET 0)) freshet_rows"+
+		" UNION ALL (SELECT NULL::pg_catalog.tid, (add).%[3]s FROM freshet_pending_%[4]d WHERE hide IS NULL OFFSET 0)) "+RowsAlias+
 		" WHERE ctid IS NULL OR ctid NOT IN (SELECT hide FROM freshet_pending_%[4]d WHERE hide IS NOT NULL)",
 		strings.Join(r.Table.Columns, ", "), r.Name, strings.Join(r.Table.Columns, ", (add)."), r.Number)
 }

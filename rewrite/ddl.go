@@ -87,7 +87,9 @@ func (p *ddlParser) create() string {
 	}
 	name, columns, options := p.tableName(), "NULL", "'{}'"
 	if p.accept("(") {
-		columns = "ARRAY[" + p.list(func() string { return syntax.QuoteText(p.identifier().Name()) }) + "]"
+		columns = "ARRAY[" + p.list(func() string {
+			return "(pg_catalog.parse_ident(" + syntax.QuoteText(string(p.identifier().Text)) + "))[1]"
+		}) + "]"
 		p.expect(")")
 	}
 	if p.accept("with") {

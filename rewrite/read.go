@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -16,12 +17,14 @@ func (s *Statement) rewriteReads(names Names, resolve Resolver) error {
 	s.Defines = scanner.Peek().IsAny("create", "alter", "drop")
 	start, hasQuery := queryStart(scanner)
 	if !hasQuery {
-		s.NewName = newTableName(s.dialect.scan(s.original))
 		return nil
 	}
 	tree, err := syntax.Parse(s.parsable())
 	if err != nil {
-		return err
+		unparsed := &Unparsed{}
+		errors.As(err, &unparsed.PgError)
+		unparsed.Suspects, unparsed.Escaped = s.dialect.suspectNames(s.original, names)
+		return unparsed
 	}
 	query := innerQuery(tree)
 	s.Defines = s.Defines || query.GetSelectStmt().GetIntoClause() != nil
@@ -41,13 +44,17 @@ func (s *Statement) rewriteReads(names Names, resolve Resolver) error {
 // parsable returns the text with the same tokens at the same offsets, but as ASCII with plain strings,
 // since the parser takes only UTF-8 and standard strings.
 func (s *Statement) parsable() string {
-	if !s.dialect.SingleByte && !s.dialect.BackslashEscapes {
+	if s.dialect == (Dialect{}) {
 		return string(s.original)
 	}
 	text := slices.Clone(s.original)
-	for i, c := range text {
-		if c >= 0x80 && s.dialect.SingleByte {
-			text[i] = 'x'
+	for i := 0; i < len(text) && s.dialect.Encoding != syntax.UTF8; i++ {
+		if text[i] >= 0x80 {
+			// Different names mostly stay different, and none becomes a keyword.
+			for end := i + s.dialect.Encoding.Width(text[i:]); i < end; i++ {
+				text[i] = "jqxz_"[text[i]%5]
+			}
+			i--
 		}
 	}
 	scanner := s.dialect.scan(s.original)
@@ -100,7 +107,7 @@ func (r *readSet) lookUp(table *pg.RangeVar) (*reference, error) {
 	}
 	found := &reference{start: int(table.Location), end: scanner.Offset, lastPart: string(last.Text)}
 	name := strings.Join(parts, ".")
-	if len(parts) == 1 && last.Kind == syntax.Word && len(name) < syntax.MaxNameBytes && !r.statement.dialect.SingleByte {
+	if len(parts) == 1 && last.Kind == syntax.Word && len(name) < syntax.MaxNameBytes && r.statement.dialect.Encoding == syntax.UTF8 {
 		name = syntax.QuoteName(last.Name()) // as a type, a bare "real" or "dec" would be a keyword
 	}
 	if i := slices.IndexFunc(r.reads, func(read realtime.Read) bool { return read.Name == name }); i >= 0 {
@@ -263,6 +270,9 @@ func tablesRead(tree proto.Message, shadowed []string) []*pg.RangeVar {
 		switch child := child.(type) {
 		case *pg.WithClause, *pg.LockingClause:
 			return false
+		case *pg.RangeSubselect:
+			// The text of a view that was made through the proxy comes back when a tool re-creates it.
+			return child.GetAlias().GetAliasname() != realtime.RowsAlias
 		case *pg.Node:
 			if table := child.GetRangeVar(); table != nil && (table.Schemaname != "" || !slices.Contains(shadowed, table.Relname)) {
 				tables = append(tables, table)

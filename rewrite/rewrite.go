@@ -3,7 +3,7 @@
 package rewrite
 
 import (
-	"unicode/utf8"
+	"errors"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -15,23 +15,30 @@ import (
 type Dialect struct {
 	// BackslashEscapes is set when standard_conforming_strings is off.
 	BackslashEscapes bool
-	// SingleByte is set when the client encoding is not UTF-8.
-	SingleByte bool
+	Encoding         syntax.Encoding
 }
 
-// scan returns a scanner at the first statement that is not empty.
-func (d Dialect) scan(sql []byte) *syntax.Scanner {
-	scanner := &syntax.Scanner{SQL: sql, BackslashEscapes: d.BackslashEscapes}
-	skipWords(scanner, ";")
+// Scanner returns a scanner at the start of a text.
+func (d Dialect) Scanner(sql []byte) syntax.Scanner {
+	return syntax.Scanner{SQL: sql, BackslashEscapes: d.BackslashEscapes, Encoding: d.Encoding}
+}
+
+// Scan returns a scanner at the first statement that is not empty.
+func (d Dialect) Scan(sql []byte) syntax.Scanner {
+	scanner := d.Scanner(sql)
+	skipWords(&scanner, ";")
 	return scanner
 }
 
+func (d Dialect) scan(sql []byte) *syntax.Scanner { return new(d.Scan(sql)) }
+
 // Position returns the position that Postgres would report for a byte offset.
 func (d Dialect) Position(sql []byte, offset int) int32 {
-	if d.SingleByte {
-		return int32(offset) + 1
+	position := int32(1)
+	for at := 0; at < offset; at += d.Encoding.Width(sql[at:]) {
+		position++
 	}
-	return int32(utf8.RuneCount(sql[:offset])) + 1
+	return position
 }
 
 // Names tells which identifiers may be the name of a stream table.
@@ -52,8 +59,6 @@ type Statement struct {
 	Reads []*realtime.Table
 	// Defines is set when the statement may change what a name means.
 	Defines bool
-	// NewName is the name that the statement gives to a table by plain ALTER TABLE.
-	NewName string
 
 	dialect  Dialect
 	original []byte
@@ -61,13 +66,33 @@ type Statement struct {
 	ddl      *landmarks
 }
 
-// Rewrite translates one statement. An error that is the statement's own fault is a *pgconn.PgError.
+// Unparsed is the error for a statement that Postgres may yet understand. It must not get it if it names a stream table.
+type Unparsed struct {
+	*pgconn.PgError
+	// Suspects are the names in it that may be stream tables'. With Escaped set, any may be.
+	Suspects []string
+	Escaped  bool
+}
+
+func (u *Unparsed) Unwrap() error { return u.PgError }
+
+// Rewrite translates one statement. An error that is the statement's own fault is or wraps a *pgconn.PgError.
 func (d Dialect) Rewrite(sql []byte, names Names, resolve Resolver) (*Statement, error) {
 	statement := &Statement{SQL: sql, dialect: d, original: sql}
 	if isStreamDDL(*d.scan(sql)) {
 		return statement, statement.translateDDL()
 	}
 	return statement, statement.rewriteReads(names, resolve)
+}
+
+// HasSyntaxError reports whether a statement that is not stream DDL breaks the grammar that we know.
+func (d Dialect) HasSyntaxError(sql []byte) bool {
+	if isStreamDDL(d.Scan(sql)) {
+		return false
+	}
+	_, err := syntax.Parse((&Statement{dialect: d, original: sql}).parsable())
+	failure, failed := errors.AsType[*pgconn.PgError](err)
+	return failed && failure.Code == "42601"
 }
 
 // Explain makes an error of the rewritten statement refer to the text that the client sent.

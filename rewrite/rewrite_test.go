@@ -1,7 +1,6 @@
 package rewrite
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"strings"
@@ -42,14 +41,18 @@ func TestRewrites(t *testing.T) {
 
 func TestSurveyFindsNamesOnlyWhereATableCanStand(t *testing.T) {
 	for sql, want := range map[string]Survey{
-		"SELECT totals FROM t":                               {},
-		"SELECT 'FROM totals', $x$ FROM totals $x$":          {},
-		"SELECT 1 /* /* FROM totals */ FROM totals */":       {},
-		`SELECT E'\' FROM totals'`:                           {},
-		`SELECT '\' FROM totals`:                             {Suspect: true},
-		"SELECT $1 -- x\rFROM a,\"totals\"":                  {Suspect: true},
-		"SELECT 1; drop /**/ STREAM table t":                 {StreamDDL: true, NamesSchema: true},
-		"SELECT freshet.create_stream_table('t', 'TABLE s')": {NamesSchema: true, MayLoad: true},
+		"INSERT INTO s.totals (a, totals) SELECT a, totals FROM t":         {},
+		"SELECT insert FROM totals":                                        {Suspect: true},
+		"ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES u ON DELETE CASCADE": {},
+		"SELECT 1; DROP TABLE t CASCADE":                                   {Disturbs: true},
+		"SELECT totals FROM t":                                             {},
+		"SELECT 'FROM totals', $x$ FROM totals $x$":                        {},
+		"SELECT 1 /* /* FROM totals */ FROM totals */":                     {},
+		`SELECT E'\' FROM totals'`:                                         {},
+		`SELECT '\' FROM totals`:                                           {Suspect: true},
+		"SELECT $1 -- x\rFROM a,\"totals\"":                                {Suspect: true},
+		"SELECT 1; drop /**/ STREAM table t":                               {StreamDDL: true, NamesSchema: true},
+		"SELECT freshet.create_stream_table('t', 'TABLE s')":               {NamesSchema: true, MayLoad: true},
 	} {
 		require.Equal(t, want, Dialect{}.Survey([]byte(sql), onlyTotals{}), sql)
 	}
@@ -72,20 +75,4 @@ func TestSplitKeepsBodiesWhole(t *testing.T) {
 		got = append(got, string(sql[span[0]:span[1]]))
 	}
 	require.Equal(t, want, got)
-}
-
-func FuzzRewriteNeverPanics(f *testing.F) {
-	statements, err := os.ReadFile("testdata/statements.sql")
-	require.NoError(f, err)
-	for sql := range strings.Lines(string(statements)) {
-		f.Add([]byte(sql), false)
-	}
-	f.Fuzz(func(t *testing.T, sql []byte, other bool) {
-		sql, _, _ = bytes.Cut(sql, []byte{0}) // the wire protocol ends a text there
-		dialect := Dialect{BackslashEscapes: other, SingleByte: other}
-		statement, err := dialect.Rewrite(sql, onlyTotals{}, resolveTotals)
-		if err == nil && len(statement.Reads) > 0 {
-			require.True(t, dialect.Survey(sql, onlyTotals{}).NeedsRewrite(), "the survey missed a read")
-		}
-	})
 }

@@ -3,7 +3,6 @@ package rewrite
 import (
 	"cmp"
 	"slices"
-	"unicode/utf8"
 )
 
 // edit replaces the bytes from start to end of the client's text.
@@ -28,11 +27,7 @@ func (s *Statement) splice() {
 func (s *Statement) originalPosition(position int32) int32 {
 	offset := 0
 	for ; position > 1 && offset < len(s.SQL); position-- {
-		width := 1
-		if !s.dialect.SingleByte {
-			_, width = utf8.DecodeRune(s.SQL[offset:])
-		}
-		offset += width
+		offset += s.dialect.Encoding.Width(s.SQL[offset:])
 	}
 	for _, e := range s.edits {
 		if offset < e.start {

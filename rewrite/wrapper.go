@@ -67,16 +67,6 @@ func innerQuery(node *pg.Node) *pg.Node {
 	return node
 }
 
-// newTableName returns the name after ALTER TABLE … RENAME TO, or "".
-func newTableName(scanner *syntax.Scanner) string {
-	if scanner.Next().Is("alter") && scanner.Next().Is("table") {
-		if skipPast(scanner, "rename"); scanner.Next().Is("to") {
-			return scanner.Next().Name()
-		}
-	}
-	return ""
-}
-
 func skipPast(scanner *syntax.Scanner, text string) {
 	for token := scanner.Next(); token.Kind != syntax.End && !token.Is(text); {
 		token = scanner.Next()

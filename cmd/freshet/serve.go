@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
@@ -26,6 +27,9 @@ type nodeFlags struct {
 	HTTP       string       `default:"127.0.0.1:6480" help:"Address for /healthz and /readyz."`
 	Capture    capture.Mode `default:"auto" enum:"auto,wal,trigger" help:"How changes are captured: ${enum}. auto takes WAL wherever it can serve."`
 	MaxBacklog uint32       `default:"10000000" help:"Pending changes past which a table that is not being refreshed gives them up, and recomputes later."`
+
+	MaxConnections uint16        `default:"10000" help:"Clients past this number are refused."`
+	LoginTimeout   time.Duration `default:"1m" help:"How long a client may take to log in."`
 }
 
 type serveCommand struct {
@@ -33,6 +37,10 @@ type serveCommand struct {
 	nodeFlags
 	DataDir      string        `default:"${state}/freshet" type:"path" help:"Folder for the Raft log. Losing it loses no user data."`
 	DrainTimeout time.Duration `default:"25s" help:"How long open transactions may go on after SIGTERM."`
+
+	TLSCert string `name:"tls-cert" type:"path" placeholder:"FILE" and:"tls" help:"Certificate for clients, in PEM. Remote clients must then use TLS."`
+	TLSKey  string `name:"tls-key" type:"path" placeholder:"FILE" and:"tls" help:"Its key. Both files are read again when they change."`
+	Pooler  string `placeholder:"URL" help:"Send clients' sessions to this pooler in front of the upstream server. Only its host and TLS settings count."`
 
 	NodeID        string   `group:"Cluster" placeholder:"NAME" help:"This node's name."`
 	Peers         []string `group:"Cluster" placeholder:"ID=HOST:PORT" help:"Every founding node, this one included."`
@@ -49,11 +57,32 @@ func (c *serveCommand) Run(ctx context.Context, log *slog.Logger) error {
 	})
 }
 
+func (c *serveCommand) newRelay(log *slog.Logger) (relay *proxy.Server, err error) {
+	relay = &proxy.Server{Log: log, MaxConnections: int(c.MaxConnections), LoginTimeout: c.LoginTimeout}
+	if c.TLSCert != "" {
+		if relay.TLS, err = proxy.LoadTLS(c.TLSCert, c.TLSKey, log); err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+	}
+	if c.Pooler != "" {
+		pooler, err := pgconn.ParseConfig(c.Pooler)
+		if err != nil {
+			return nil, fmt.Errorf("--pooler: %w", err)
+		}
+		relay.Upstream = func() (*pgconn.Config, error) { return pooler, nil }
+	}
+	return relay, nil
+}
+
 // serve runs a node until ctx is done and its clients have left, and calls started beside it.
 func (c *serveCommand) serve(ctx context.Context, log *slog.Logger, started func(context.Context, net.Addr) error) error {
 	upstream, err := pgxpool.ParseConfig(c.Upstream)
 	if err != nil {
 		return fmt.Errorf("--upstream: %w", err)
+	}
+	relay, err := c.newRelay(log)
+	if err != nil {
+		return err
 	}
 	clients, err := net.Listen("tcp", c.Listen)
 	if err != nil {
@@ -77,9 +106,9 @@ func (c *serveCommand) serve(ctx context.Context, log *slog.Logger, started func
 	if err != nil {
 		return err
 	}
-	relay := &proxy.Server{
-		Upstream: maintainer.Primary, Log: log,
-		Open: func(ctx context.Context, name string) proxy.Database { return database{maintainer.Open(ctx, name)} },
+	relay.Open = func(ctx context.Context, name string) proxy.Database { return database{maintainer.Open(ctx, name)} }
+	if relay.Upstream == nil {
+		relay.Upstream = maintainer.Primary
 	}
 	ready := func() error {
 		if ctx.Err() != nil {

@@ -21,6 +21,8 @@ type batch struct {
 	bytes     int
 	// open is set when earlier rows of the batch have been written but not committed.
 	open bool
+	// copying is the source whose COPY the server began last.
+	copying int32
 }
 
 type sourceRows struct {
@@ -111,10 +113,10 @@ func (b *batch) write(ctx context.Context, more ...string) (lastRow []string, er
 		rows.text = rows.text[:0]
 	}
 	b.bytes = 0
-	return b.exchange(ctx)
+	return b.exchange(ctx, filled...)
 }
 
-func (b *batch) exchange(ctx context.Context) (lastRow []string, failure error) {
+func (b *batch) exchange(ctx context.Context, copies ...*sourceRows) (lastRow []string, failure error) {
 	if err := b.conn.Frontend().Flush(); err != nil {
 		return nil, err
 	}
@@ -123,6 +125,8 @@ func (b *batch) exchange(ctx context.Context) (lastRow []string, failure error) 
 		switch message := message.(type) {
 		case nil:
 			return nil, err
+		case *pgproto3.CopyInResponse:
+			b.copying, copies = copies[0].layout.Source, copies[1:]
 		case *pgproto3.DataRow:
 			lastRow = lastRow[:0]
 			for _, value := range message.Values {

@@ -24,20 +24,27 @@ type decoder struct {
 	layouts       layouts
 	inTransaction bool
 	// xid is the current transaction's, or any recent one between transactions: it gives the epoch.
-	xid uint64
-	// markersUntil is the position up to which rows cannot be stored, so that markers stand in for them.
-	markersUntil  pglogrepl.LSN
+	xid           uint64
+	markersUntil  unstorable
 	commitAt      pglogrepl.LSN
 	before, after []value
 }
 
+// unstorable gives, by source, the position up to which rows cannot be stored, so that markers stand in for them.
+type unstorable map[int32]pglogrepl.LSN
+
 // relation is a table as the stream last described it.
 type relation struct {
-	described *pglogrepl.RelationMessage
-	layout    *layout
+	columns []column
+	layout  *layout
 	// positions gives each buffer column's place in a tuple. usable is false if one is missing.
 	positions []int
 	usable    bool
+}
+
+type column struct {
+	name     string
+	dataType uint32
 }
 
 type value struct {
@@ -70,11 +77,9 @@ func (d *decoder) decode(message []byte, current *layouts) (event, error) {
 			return event{pglogrepl.LSN(binary.BigEndian.Uint64(body[1:])), bytes.HasPrefix(body[9:], []byte(fencePrefix))}, nil
 		}
 	case kind == pglogrepl.MessageTypeRelation:
-		described := &pglogrepl.RelationMessage{}
-		if err := described.Decode(body); err != nil {
-			return event{}, err
-		}
-		d.relations[described.RelationID] = &relation{described: described}
+		columns, err := readColumns(body[4:])
+		d.relations[binary.BigEndian.Uint32(body)] = &relation{columns: columns}
+		return event{}, err
 	case kind == pglogrepl.MessageTypeInsert, kind == pglogrepl.MessageTypeUpdate, kind == pglogrepl.MessageTypeDelete:
 		return event{}, d.decodeRow(kind, body)
 	case kind == pglogrepl.MessageTypeTruncate && len(body) >= 5 && len(body)%4 == 1:
@@ -106,11 +111,11 @@ func (d *decoder) decodeRow(kind pglogrepl.MessageType, body []byte) (err error)
 	table.adopt(source)
 	body = body[4:]
 	hasOld := len(body) > 0 && body[0] == 'O'
-	if d.commitAt <= d.markersUntil || !table.usable || kind != pglogrepl.MessageTypeInsert && !hasOld {
+	if d.commitAt <= d.markersUntil[source.Source] || !table.usable || kind != pglogrepl.MessageTypeInsert && !hasOld {
 		d.appendMarker(source)
 		return nil
 	}
-	width := len(table.described.Columns)
+	width := len(table.columns)
 	if hasOld {
 		if d.before, body, err = readTuple(d.before[:0], body, width); err != nil {
 			return err
@@ -150,11 +155,27 @@ func (r *relation) adopt(source *layout) {
 	}
 	r.layout, r.positions = source, nil
 	for i, name := range source.Names {
-		r.positions = append(r.positions, slices.IndexFunc(r.described.Columns, func(c *pglogrepl.RelationMessageColumn) bool {
-			return c.Name == string(name) && c.DataType == source.Types[i]
-		}))
+		r.positions = append(r.positions, slices.Index(r.columns, column{string(name), source.Types[i]}))
 	}
 	r.usable = !slices.Contains(r.positions, -1)
+}
+
+// readColumns reads a table's description after its OID. pglogrepl's decoder panics on a short one.
+func readColumns(body []byte) ([]column, error) {
+	fields := bytes.SplitN(body, []byte{0}, 3) // the schema, the name, the rest
+	if len(fields) < 3 || len(fields[2]) < 3 {
+		return nil, errShortMessage
+	}
+	var columns []column
+	count, body := int(binary.BigEndian.Uint16(fields[2][1:])), fields[2][3:]
+	for len(columns) < count {
+		name, rest, _ := bytes.Cut(body[min(1, len(body)):], []byte{0})
+		if len(rest) < 8 {
+			return nil, errShortMessage
+		}
+		columns, body = append(columns, column{string(name), binary.BigEndian.Uint32(rest)}), rest[8:]
+	}
+	return columns, nil
 }
 
 // readTuple reads a tuple with its leading tag. The values point into body.

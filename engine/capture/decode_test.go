@@ -3,9 +3,9 @@ package capture
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 	"testing"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/stretchr/testify/require"
 )
 
@@ -37,10 +37,8 @@ func rowMessage(kind byte, tuples ...[]byte) []byte {
 func newDecoder() *decoder {
 	return &decoder{
 		batch: &batch{}, xid: 9, commitAt: 1, inTransaction: true,
-		layouts: layouts{1: {Attnums: []int16{2}, Names: [][]byte{[]byte("body")}, Types: []uint32{25}}},
-		relations: map[uint32]*relation{1: {described: &pglogrepl.RelationMessage{
-			Columns: []*pglogrepl.RelationMessageColumn{{Name: "id", DataType: 23}, {Name: "body", DataType: 25}},
-		}}},
+		layouts:   layouts{1: {Attnums: []int16{2}, Names: [][]byte{[]byte("body")}, Types: []uint32{25}}},
+		relations: map[uint32]*relation{1: {columns: []column{{"id", 23}, {"body", 25}}}},
 	}
 }
 
@@ -67,4 +65,23 @@ func TestTruncatedMessagesAreErrors(t *testing.T) {
 			require.Error(t, err, length)
 		}
 	}
+}
+
+// FuzzDecode gives the decoder any two messages. Whatever they put in the batch must be whole rows of the buffer.
+func FuzzDecode(f *testing.F) {
+	described := []byte("R\x00\x00\x00\x01public\x00t\x00f\x00\x01\x01body\x00\x00\x00\x00\x19\xff\xff\xff\xff")
+	f.Add(described, rowMessage('I', tuple('N', "a\n")))
+	f.Add(rowMessage('U', tuple('O', "1", "long"), tuple('N', "2", "\x00u")), []byte("T\x00\x00\x00\x01\x00\x00\x00\x00\x01"))
+	for length := range described {
+		f.Add(described[:length], []byte{})
+	}
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		d := newDecoder()
+		if _, err := d.decode(first, &d.layouts); err == nil {
+			_, _ = d.decode(second, &d.layouts)
+		}
+		for row := range strings.Lines(string(d.batch.rowsOf(d.layouts[1]).text)) {
+			require.Regexp(t, `^\d+\t(0|1|-1)\t[^\t\r\n]*\n$`, row)
+		}
+	})
 }

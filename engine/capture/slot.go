@@ -30,10 +30,10 @@ var textSettings = map[string]string{
 
 // keepStreaming holds a slot and streams from it whenever some source is captured from WAL.
 func (c *Capture) keepStreaming(ctx context.Context) error {
-	var markersUntil pglogrepl.LSN
+	markersUntil := unstorable{}
 	retry, failingSince := firstRetry, time.Now()
 	for {
-		err := c.streamWhileNeeded(ctx, &markersUntil)
+		err := c.streamWhileNeeded(ctx, markersUntil)
 		if ctx.Err() != nil || catalog.IsDeposed(err) {
 			return err
 		}
@@ -67,7 +67,7 @@ func isDataError(err error) bool {
 }
 
 // streamWhileNeeded returns nil when the need for a slot has come or gone.
-func (c *Capture) streamWhileNeeded(ctx context.Context, markersUntil *pglogrepl.LSN) error {
+func (c *Capture) streamWhileNeeded(ctx context.Context, markersUntil unstorable) error {
 	c.setup.Lock()
 	err := c.loadLayouts(ctx)
 	c.setup.Unlock()

@@ -49,7 +49,7 @@ type stream struct {
 	deadline                      time.Time
 }
 
-func (c *Capture) stream(ctx context.Context, markersUntil *pglogrepl.LSN) error {
+func (c *Capture) stream(ctx context.Context, markersUntil unstorable) error {
 	slot, position, err := c.resume(ctx)
 	if err != nil {
 		return err
@@ -62,7 +62,7 @@ func (c *Capture) stream(ctx context.Context, markersUntil *pglogrepl.LSN) error
 		return err
 	}
 	s.batch.checkTerm = c.leader.CheckTerm
-	s.decoder = decoder{batch: &s.batch, relations: map[uint32]*relation{}, markersUntil: *markersUntil}
+	s.decoder = decoder{batch: &s.batch, relations: map[uint32]*relation{}, markersUntil: markersUntil}
 	err = pglogrepl.StartReplication(ctx, s.conn, slot, position, pglogrepl.StartReplicationOptions{
 		PluginArgs: []string{"proto_version '1'", "publication_names 'freshet'", "messages 'true'"},
 	})
@@ -79,7 +79,7 @@ func (c *Capture) stream(ctx context.Context, markersUntil *pglogrepl.LSN) error
 	err = s.run(context.WithoutCancel(ctx))
 	if isDataError(err) {
 		// A value no longer fits its type, such as a renamed enum label. Replay with markers past it.
-		*markersUntil = max(s.received, s.decoder.commitAt)
+		markersUntil[s.batch.copying] = max(s.received, s.decoder.commitAt)
 	} else if catalog.HasCode(err, undefinedObject) {
 		// The publication was dropped, and no replay gets past that point.
 		return errors.Join(err, c.leader.Call(ctx, nil, "SELECT freshet_private.create_publication(), freshet_private.record_gap(NULL)"))
@@ -103,7 +103,9 @@ func (s *stream) run(ctx context.Context) error {
 		}
 		var err error
 		if s.decoder.inTransaction && full {
+			done := s.keepAlive(ctx)
 			err = s.batch.spill(ctx)
+			done()
 		} else if !s.decoder.inTransaction && s.received > s.published && (full || s.awaited && (drained || s.batch.hasRows()) || !now.Before(s.writeAt)) {
 			err = s.write(ctx)
 		}
@@ -188,7 +190,9 @@ func (s *stream) write(ctx context.Context) error {
 	if stores {
 		send = s.batch.commit
 	}
+	done := s.keepAlive(ctx)
 	receipt, err := send(ctx, s.received, s.published)
+	done()
 	if err != nil {
 		return err
 	}
@@ -200,6 +204,26 @@ func (s *stream) write(ctx context.Context) error {
 		s.toConfirm, s.durableAt = s.stored, receipt.inserted
 	}
 	return nil
+}
+
+// keepAlive reports while a write takes long, since the server hangs up on a silent receiver.
+func (s *stream) keepAlive(ctx context.Context) (done func()) {
+	written, reported := make(chan struct{}), make(chan struct{})
+	late := time.AfterFunc(statusInterval/2, func() {
+		defer close(reported)
+		for s.report(ctx) == nil {
+			select {
+			case <-written:
+				return
+			case <-time.After(statusInterval / 2):
+			}
+		}
+	})
+	return func() {
+		if close(written); !late.Stop() {
+			<-reported
+		}
+	}
 }
 
 // report tells the server that we are alive, and how much WAL it may discard.

@@ -23,7 +23,7 @@ type consumption struct {
 	SeenAt string
 }
 
-// keepTrimming deletes the changes that no reader can still need, and releases the sources that nothing consumes.
+// keepTrimming deletes the changes that no reader can still need, and releases what nothing consumes.
 func (c *Capture) keepTrimming(ctx context.Context) error {
 	waiting := map[int32]consumption{}
 	for {
@@ -54,21 +54,19 @@ func (c *Capture) trim(ctx context.Context, waiting map[int32]consumption) error
 	if err != nil {
 		return err
 	}
-	var unused []int32
 	for _, source := range current {
-		if _, queued := waiting[source.Source]; queued || source.Loading {
-			continue
-		}
-		if len(source.Frontiers) == 0 {
-			unused = append(unused, source.Source)
-		} else {
+		if _, queued := waiting[source.Source]; !queued && !source.Loading && len(source.Frontiers) > 0 {
 			waiting[source.Source] = source
 		}
 	}
-	return c.release(ctx, unused)
+	return c.release(ctx)
 }
 
-func (c *Capture) release(ctx context.Context, sources []int32) error {
+func (c *Capture) release(ctx context.Context) error {
+	var sources []int32
+	if err := c.leader.Call(ctx, &sources, "SELECT freshet_private.sources_to_release()"); err != nil {
+		return err
+	}
 	if len(sources) == 0 || !c.building.TryLock() {
 		return nil
 	}

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,15 +31,11 @@ type Directory struct {
 	installed atomic.Bool
 	ready     chan struct{}
 	expecting wake.Signal
-
-	mutex sync.Mutex
-	// renamed holds the names that this node's clients gave to tables by plain ALTER TABLE.
-	renamed map[string]bool
 }
 
 // NewDirectory returns a directory that suspects every name until it runs.
 func NewDirectory() *Directory {
-	d := &Directory{born: time.Now(), ready: make(chan struct{}), expecting: wake.NewSignal(), renamed: map[string]bool{}}
+	d := &Directory{born: time.Now(), ready: make(chan struct{}), expecting: wake.NewSignal()}
 	d.names.Store(everyName)
 	return d
 }
@@ -61,29 +56,13 @@ func (d *Directory) Installed() bool { return d.installed.Load() }
 // Ready is closed after the first attempt to read the names.
 func (d *Directory) Ready() <-chan struct{} { return d.ready }
 
-// ExpectChange listens closely for a while, and suspects newName from now on unless it is empty.
-func (d *Directory) ExpectChange(newName string) {
-	if newName != "" {
-		d.mutex.Lock()
-		d.renamed[newName] = true
-		d.mutex.Unlock()
-		d.update(func(*Names) {})
-	}
-	d.expecting.Send()
-}
+// ExpectChange listens closely for a while.
+func (d *Directory) ExpectChange() { d.expecting.Send() }
 
-func (d *Directory) update(change func(*Names)) {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	current := d.names.Load()
-	next := &Names{known: map[string]bool{}, announced: current.announced, deaf: current.deaf}
-	maps.Copy(next.known, current.known)
-	change(next)
-	for name := range d.renamed {
-		next.add(name)
-	}
-	if !next.equal(current) {
-		d.names.Store(next)
+// publish keeps the current view if nothing has changed, since sessions remember what they worked out under it.
+func (d *Directory) publish(names *Names) {
+	if !names.equal(d.names.Load()) {
+		d.names.Store(names)
 	}
 }
 
@@ -98,7 +77,7 @@ func (d *Directory) Run(ctx context.Context, connect func(context.Context) (*pgx
 		}
 		d.installed.Store(false)
 		pause := reconnectInterval
-		if d.update(func(n *Names) { n.deaf = !IsBarred(err) }); IsBarred(err) {
+		if d.publish(&Names{deaf: !IsBarred(err)}); IsBarred(err) {
 			pause = barredPause
 			d.trustUntil(time.Now().Add(barredPause + lease))
 		}

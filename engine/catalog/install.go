@@ -14,21 +14,21 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// format is the version of the tables that this release reads and writes.
-const format = 1
-
 // installLock serialises installation. The other advisory locks follow it; see lock_class.
 const installLock = 1179800392
 
 var (
-	//go:embed tables.sql
-	tables string
+	//go:embed formats
+	formats embed.FS
 	//go:embed sql
 	functions embed.FS
 )
 
-// ErrNotInstalled means that a database does not have the whole of Freshet's schemas.
-var ErrNotInstalled = errors.New("the database does not have Freshet's schemas")
+// The reasons for which a release cannot work on a database.
+var (
+	ErrNotInstalled = errors.New("the database does not have Freshet's schemas")
+	ErrNewerFormat  = errors.New("a later release has written the catalog")
+)
 
 // Presence says how much of Freshet's schemas a database has.
 type Presence int
@@ -48,34 +48,44 @@ func Inspect(ctx context.Context, conn *pgx.Conn) (presence Presence, err error)
 	return presence, err
 }
 
-// Code is this release's functions and views.
-type Code struct{ text, digest string }
+// Code is this release's functions and views, and the steps that bring the tables to its format.
+type Code struct {
+	text, digest string
+	// steps[n] turns format n into format n+1.
+	steps []string
+}
 
 // Assemble gathers the code. Each of more holds the functions of another package in a folder named sql.
 func Assemble(more ...fs.FS) (Code, error) {
-	var text strings.Builder
-	for _, files := range append([]fs.FS{functions}, more...) {
-		paths, err := fs.Glob(files, "sql/*.sql")
-		if err != nil {
-			return Code{}, err
-		}
-		for _, path := range paths {
-			content, err := fs.ReadFile(files, path)
-			if err != nil {
-				return Code{}, err
-			}
-			text.Write(content)
-		}
-	}
-	return Code{text.String(), fmt.Sprintf("%x", sha256.Sum256([]byte(text.String())))}, nil
+	texts, textErr := readAll("sql/*.sql", append([]fs.FS{functions}, more...)...)
+	steps, stepsErr := readAll("formats/*.sql", formats)
+	text := strings.Join(texts, "")
+	return Code{text, fmt.Sprintf("%x", sha256.Sum256([]byte(text))), steps}, errors.Join(textErr, stepsErr)
 }
 
-// Install creates the schemas if they are missing. Only the leader replaces the code, so nodes of two releases do not take turns at it.
+func readAll(pattern string, packages ...fs.FS) (texts []string, _ error) {
+	for _, files := range packages {
+		paths, err := fs.Glob(files, pattern)
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range paths {
+			text, err := fs.ReadFile(files, path)
+			if err != nil {
+				return nil, err
+			}
+			texts = append(texts, string(text))
+		}
+	}
+	return texts, nil
+}
+
+// Install creates the schemas if they are missing. Only the leader upgrades them, so nodes of two releases do not take turns at it.
 func (c Code) Install(ctx context.Context, conn *pgx.Conn) error {
 	if presence, err := Inspect(ctx, conn); err != nil || presence == Partial {
 		return err
 	} else if presence == Whole {
-		_, err = c.isCurrent(ctx, conn)
+		_, _, err = c.compare(ctx, conn)
 		return err
 	}
 	// The timeout frees the lock if this node freezes.
@@ -84,33 +94,29 @@ func (c Code) Install(ctx context.Context, conn *pgx.Conn) error {
 		if presence, err := Inspect(ctx, conn); err != nil || presence != Absent {
 			return err
 		}
-		if _, err := tx.Exec(ctx, tables); err != nil {
-			return err
-		}
-		return c.define(ctx, tx)
+		return c.upgrade(ctx, tx, 0)
 	})
 }
 
-// isCurrent reports whether a database has this code, and refuses one that a later release has written.
-func (c Code) isCurrent(ctx context.Context, conn *pgx.Conn) (bool, error) {
+// compare returns a database's format and whether it has this code, and refuses one that a later release has written.
+func (c Code) compare(ctx context.Context, conn *pgx.Conn) (format int, current bool, err error) {
 	if presence, err := Inspect(ctx, conn); err != nil {
-		return false, err
+		return 0, false, err
 	} else if presence != Whole {
-		return false, ErrNotInstalled
+		return 0, false, ErrNotInstalled
 	}
-	var storedFormat int
-	var storedDigest string
-	err := conn.QueryRow(ctx, "SELECT format, code_digest FROM freshet_private.installation").Scan(&storedFormat, &storedDigest)
-	if err == nil && storedFormat > format {
-		err = fmt.Errorf("the catalog has format %d and this release knows only %d: upgrade Freshet", storedFormat, format)
+	var digest string
+	err = conn.QueryRow(ctx, "SELECT format, code_digest FROM freshet_private.installation").Scan(&format, &digest)
+	if err == nil && format > len(c.steps) {
+		err = fmt.Errorf("%w: it has format %d and this release knows only %d; upgrade Freshet", ErrNewerFormat, format, len(c.steps))
 	}
-	return storedDigest == c.digest, err
+	return format, format == len(c.steps) && digest == c.digest, err
 }
 
-func (c Code) define(ctx context.Context, tx pgx.Tx) error {
-	if _, err := tx.Exec(ctx, c.text); err != nil {
+func (c Code) upgrade(ctx context.Context, tx pgx.Tx, format int) error {
+	if _, err := tx.Exec(ctx, strings.Join(c.steps[format:], "")+c.text); err != nil {
 		return err
 	}
-	_, err := tx.Exec(ctx, "SELECT freshet_private.finish_install($1)", c.digest)
+	_, err := tx.Exec(ctx, "SELECT freshet_private.finish_install($1, $2)", len(c.steps), c.digest)
 	return err
 }

@@ -47,7 +47,7 @@ type Leader struct {
 	control *pgx.Conn
 }
 
-// Claim takes over a database from any earlier leader, and brings its functions to this release's.
+// Claim takes over a database from any earlier leader, and brings its catalog to this release's.
 func Claim(ctx context.Context, config *pgxpool.Config, term Term, code Code) (*Leader, error) {
 	config = config.Copy()
 	config.MaxConns = LeaderSessions
@@ -56,6 +56,8 @@ func Claim(ctx context.Context, config *pgxpool.Config, term Term, code Code) (*
 	config.ConnConfig.RuntimeParams["synchronous_commit"] = "off"
 	// Well under deadlock_timeout, so that it is never the application's transaction that gives way.
 	config.ConnConfig.RuntimeParams["lock_timeout"] = "100ms"
+	// An owner's function could replace a named prepared statement with one of its own.
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	control, err := pgx.ConnectConfig(ctx, config.ConnConfig)
 	if err != nil {
 		return nil, err
@@ -72,7 +74,7 @@ func Claim(ctx context.Context, config *pgxpool.Config, term Term, code Code) (*
 }
 
 func (l *Leader) claim(ctx context.Context, token string, code Code) error {
-	current, err := code.isCurrent(ctx, l.control)
+	format, current, err := code.compare(ctx, l.control)
 	if err != nil {
 		return err
 	}
@@ -83,7 +85,7 @@ func (l *Leader) claim(ctx context.Context, token string, code Code) error {
 	if err := l.control.SendBatch(ctx, &batch).Close(); err != nil || current {
 		return err
 	}
-	return pgx.BeginTxFunc(ctx, l.control, l.transaction(), func(tx pgx.Tx) error { return code.define(ctx, tx) })
+	return pgx.BeginTxFunc(ctx, l.control, l.transaction(), func(tx pgx.Tx) error { return code.upgrade(ctx, tx, format) })
 }
 
 // Hold shows other clusters that the claim is alive, until it is lost or ctx is done.

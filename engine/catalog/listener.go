@@ -85,7 +85,7 @@ func (l *listener) listen(ctx context.Context) (learned bool, err error) {
 	defer cancel()
 	if !l.directory.Installed() {
 		if presence, err := Inspect(ctx, l.conn); err != nil || presence != Whole {
-			l.directory.update(func(n *Names) { *n = Names{known: map[string]bool{}, deaf: err != nil || presence == Partial} })
+			l.directory.publish(&Names{deaf: err != nil || presence == Partial})
 			return false, err
 		}
 		l.directory.installed.Store(true)
@@ -106,11 +106,10 @@ func (l *listener) listen(ctx context.Context) (learned bool, err error) {
 		return false, err
 	}
 	l.announced, l.reloaded = announced, time.Now()
-	l.directory.update(func(n *Names) {
-		*n = Names{known: map[string]bool{}, announced: announced}
-		for _, name := range names {
-			n.add(name)
-		}
-	})
+	view := &Names{known: map[string]bool{}, announced: announced}
+	for _, name := range names {
+		view.add(name)
+	}
+	l.directory.publish(view)
 	return learned, nil
 }

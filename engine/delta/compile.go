@@ -21,8 +21,9 @@ type Query struct {
 	// SQL is as pg_get_viewdef prints it under an empty search path.
 	SQL        string
 	SearchPath string
-	Table      string
-	Columns    []Column
+	// View holds the query.
+	Table, View string
+	Columns     []Column
 	// Untracked says why the result can change while no buffer does.
 	Untracked string
 	// Clocked is set if the query reads the time.
@@ -94,7 +95,7 @@ func Compile(query Query, planner Planner) (program Program, err error) {
 		indexed: map[string]bool{}, isArray: map[string]bool{}, buckets: map[string]bucket{},
 		emitted: emitted{views: map[string]view{}, built: map[string]*relation{}},
 	}
-	c.definition = fmt.Sprintf("freshet_internal.t%d_query", query.ID)
+	c.definition = query.View
 	reason := query.Untracked
 	if reason == "" {
 		reason = c.attempt(func() { c.maintainResult(c.compileTop()) })

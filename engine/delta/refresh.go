@@ -32,8 +32,6 @@ func (c *compiler) refreshBody() string {
 		"    EXECUTE " + syntax.QuoteText(c.loadStatement(c.stores, c.reconcile(c.result.name))) + results,
 		"END IF;",
 		"setting := set_config('freshet.refreshing', '', true);",
-		// Deferred triggers would otherwise fire at commit, as the service role.
-		when("for_leader", "SET CONSTRAINTS ALL IMMEDIATE;"),
 	})
 }
 

@@ -232,7 +232,7 @@ DECLARE
     
 BEGIN
     PERFORM set_config('work_mem', NULL, true), set_config('jit', NULL, true);
-    RETURN QUERY EXECUTE $_$SELECT c1::text, c2::bigint, c3::numeric FROM freshet_internal.t1_query q (c1, c2, c3)$_$;
+    RETURN QUERY EXECUTE $_$SELECT c1::text, c2::bigint, c3::numeric FROM "stream table"."public.totals" q (c1, c2, c3)$_$;
 END
 
 -- t1_b2_refresh
@@ -372,7 +372,4 @@ inserted AS (INSERT INTO public.totals SELECT c1, c2, c3 FROM (SELECT *, generat
 SELECT pg_current_snapshot(), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)$_$ INTO snapshot, inserted, deleted;
     END IF;
     setting := set_config('freshet.refreshing', '', true);
-    IF for_leader THEN
-        SET CONSTRAINTS ALL IMMEDIATE;
-    END IF;
 END

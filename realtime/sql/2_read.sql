@@ -20,28 +20,26 @@ CREATE OR REPLACE FUNCTION freshet_private.has_pending(target int, frontier pg_s
 LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT freshet_private.count_pending(target, frontier, 1) > 0); END';
 
 -- Decides how a read is answered: from the stored rows alone if both results are NULL, with the changes
--- since a frontier, or by the fallback because of an obstacle. nested says that the read is inside a function.
-CREATE OR REPLACE FUNCTION freshet_internal.plan_read(target int, build int, relation regclass, nested boolean,
-    OUT frontier pg_snapshot, OUT obstacle text)
+-- since a frontier, or by the fallback because of an obstacle. nested says that the read is inside a function,
+-- and forced that the table's policies bind its owner.
+CREATE OR REPLACE FUNCTION freshet_internal.plan_read(
+    target int, build int, relation regclass, nested boolean, may_read boolean, forced boolean, OUT frontier pg_snapshot, OUT obstacle text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     known  record;
     stream freshet_private.stream_tables;
 BEGIN
-    SELECT s, p.frontier, p.data_timestamp, p.stateless, (SELECT relrowsecurity FROM pg_class WHERE oid = s.relation) AS guarded
+    SELECT s, p.frontier, p.data_timestamp, p.stateless
     INTO known FROM freshet_private.stream_tables s JOIN freshet_private.progress p USING (id) WHERE id = target;
     stream := known.s;
     IF stream.materialized_only OR current_setting('freshet.max_staleness', true) <> ''
        AND known.data_timestamp > clock_timestamp() - freshet_private.interval_setting('freshet.max_staleness', '0') THEN
         RETURN;
-    -- Pending rows pass neither column grants nor policies, so they go only to those who may read everything.
-    ELSIF NOT freshet_internal.may_read(relation) THEN
+    ELSIF NOT may_read THEN
         RAISE 'permission denied for stream table %', relation USING ERRCODE = 'insufficient_privilege',
             HINT = 'A real-time read needs SELECT on the whole table.';
-    ELSIF known.guarded AND NOT pg_has_role(freshet_internal.caller(), freshet_private.owner_of(relation), 'USAGE')
-          AND NOT (SELECT rolbypassrls FROM pg_roles WHERE rolname = freshet_internal.caller()) THEN
-        RAISE 'row-level security on stream table % cannot filter pending rows', relation
-            USING ERRCODE = 'feature_not_supported', HINT = 'Set materialized_only = true on it.';
+    ELSIF forced THEN
+        PERFORM freshet_internal.refuse_forced_policies(relation);
     ELSIF stream.id IS NULL THEN
         RAISE 'stream table % was created after the snapshot of this transaction', relation
             USING ERRCODE = 'serialization_failure', HINT = 'Run the transaction again.';
@@ -81,56 +79,4 @@ BEGIN
             HINT = 'Use ''recompute'', ''stale'' or ''error''.';
     END IF;
     RETURN choice = 'recompute';
-END $$;
-
--- freshet.pending(NULL::t) returns the stored rows of t to hide and the rows to add. Each stream table has
--- its own overload, so Postgres's own name resolution picks it, also for a statement prepared long ago.
-CREATE OR REPLACE FUNCTION freshet_private.define_pending(stream freshet_private.stream_tables) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    with_delta CONSTANT text := CASE WHEN stream.fingerprint IS NOT NULL AND stream.tracked THEN format($body$
-    IF plan.frontier IS NOT NULL THEN
-        BEGIN
-            change := freshet_internal.t%s_b%s_delta(plan.frontier);
-        EXCEPTION WHEN OTHERS THEN
-            plan.obstacle := SQLERRM;
-        END;
-        IF plan.obstacle IS NULL THEN
-            IF change.hide IS NOT NULL OR change.add IS NOT NULL THEN
-                RETURN QUERY SELECT unnest(change.hide), NULL::%3$s
-                             UNION ALL SELECT NULL, ROW(added.*)::%3$s FROM unnest(change.add) added;
-            END IF;
-            RETURN;
-        END IF;
-    END IF;$body$, stream.id, stream.build, stream.relation) END;
-BEGIN
-    PERFORM freshet_private.define_as_owner(stream, 'freshet', format('pending(%s)', stream.relation),
-        format('RETURNS TABLE (hide tid, add %s) STABLE ROWS 10', stream.relation), format($body$
-DECLARE
-    relation CONSTANT regclass := pg_typeof($1)::text;
-    stack    text;
-    plan     record;
-    change   record;
-BEGIN
-    GET DIAGNOSTICS stack = PG_CONTEXT;
-    plan := freshet_internal.plan_read(%1$s, %2$s, relation, strpos(stack, E'\n') > 0);%3$s
-    IF plan.obstacle IS NOT NULL AND freshet_internal.fall_back(relation, plan.obstacle) THEN
-        RETURN QUERY EXECUTE format('SELECT ctid, NULL::%%1$s FROM %%1$s
-            UNION ALL SELECT NULL, ROW(q.*)::%%1$s FROM freshet_internal.t%1$s_query q', freshet_internal.qualified(relation));
-    END IF;
-END$body$, stream.id, stream.build, with_delta));
-    EXECUTE format('GRANT EXECUTE ON FUNCTION freshet.pending(%s) TO PUBLIC', stream.relation);
-END $$;
-
--- Nothing is ever pending for a plain table that has taken a stream table's name.
-CREATE OR REPLACE FUNCTION freshet.pending(anyelement) RETURNS TABLE (hide tid, add anyelement)
-LANGUAGE plpgsql STABLE ROWS 1 AS 'BEGIN END';
-
-CREATE OR REPLACE FUNCTION freshet.live(anyelement) RETURNS SETOF anyelement
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN QUERY EXECUTE format('
-        WITH freshet_pending AS MATERIALIZED (SELECT * FROM freshet.pending(NULL::%1$s))
-        SELECT * FROM %1$s WHERE ctid NOT IN (SELECT hide FROM freshet_pending WHERE hide IS NOT NULL)
-        UNION ALL SELECT (add).* FROM freshet_pending WHERE hide IS NULL', pg_typeof($1));
 END $$;

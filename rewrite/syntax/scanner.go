@@ -3,6 +3,7 @@ package syntax
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 )
 
@@ -84,7 +85,12 @@ type Scanner struct {
 	SQL []byte
 	// BackslashEscapes is set when standard_conforming_strings is off.
 	BackslashEscapes bool
-	Offset           int
+	Encoding         Encoding
+	// MayContinue is set when SQL is only the text so far, so that a quote at its end may turn out to be doubled.
+	MayContinue bool
+	Offset      int
+	// Unfinished is set when the text ends inside quotes or a comment. It is a short text that ends in the same state.
+	Unfinished []byte
 }
 
 // Peek returns the next token without consuming it.
@@ -101,18 +107,18 @@ func (s *Scanner) Next() Token {
 	switch c := s.SQL[start]; {
 	case c == '\'':
 		kind = String
-		s.skipQuoted('\'', s.BackslashEscapes)
+		s.skipQuoted(start, s.BackslashEscapes)
 	case c == '"':
 		kind = QuotedName
-		s.skipQuoted('"', false)
+		s.skipQuoted(start, false)
 	case lower(c) == 'e' && s.at(start+1) == '\'':
 		kind = String
 		s.Offset++
-		s.skipQuoted('\'', true)
+		s.skipQuoted(start, true)
 	case startsName(c):
 		kind = Word
-		for s.Offset++; startsName(s.at(s.Offset)) || isDigit(s.at(s.Offset)) || s.at(s.Offset) == '$'; {
-			s.Offset++
+		for next := c; startsName(next) || isDigit(next) || next == '$'; next = s.at(s.Offset) {
+			s.skipCharacter()
 		}
 	case isDigit(c):
 		kind = Number
@@ -134,6 +140,14 @@ func (s *Scanner) at(i int) byte {
 	return 0
 }
 
+func (s *Scanner) skipCharacter() {
+	if s.Encoding < shiftJIS || s.SQL[s.Offset] < 0x80 {
+		s.Offset++
+	} else {
+		s.Offset += s.Encoding.Width(s.SQL[s.Offset:])
+	}
+}
+
 func (s *Scanner) skipSpace() {
 	for s.Offset < len(s.SQL) {
 		switch c := s.SQL[s.Offset]; {
@@ -143,6 +157,9 @@ func (s *Scanner) skipSpace() {
 			for s.Offset < len(s.SQL) && s.SQL[s.Offset] != '\n' && s.SQL[s.Offset] != '\r' {
 				s.Offset++
 			}
+			if s.Offset == len(s.SQL) {
+				s.Unfinished = lineComment
+			}
 		case c == '/' && s.at(s.Offset+1) == '*':
 			s.skipBlockComment()
 		default:
@@ -151,9 +168,12 @@ func (s *Scanner) skipSpace() {
 	}
 }
 
+var lineComment = []byte("--")
+
 func (s *Scanner) skipBlockComment() {
-	for depth := 0; s.Offset < len(s.SQL); s.Offset++ {
-		switch c, next := s.SQL[s.Offset], s.at(s.Offset+1); {
+	depth := 0
+	for ; s.Offset < len(s.SQL)-1; s.Offset++ {
+		switch c, next := s.SQL[s.Offset], s.SQL[s.Offset+1]; {
 		case c == '/' && next == '*':
 			depth++
 			s.Offset++
@@ -165,19 +185,45 @@ func (s *Scanner) skipBlockComment() {
 			}
 		}
 	}
+	s.finishWith(bytes.Repeat([]byte("/* "), depth), s.Offset)
 }
 
-func (s *Scanner) skipQuoted(quote byte, backslashEscapes bool) {
-	for s.Offset++; s.Offset < len(s.SQL); s.Offset++ {
+// finishWith ends the text inside something that opener opens, and of which the bytes from an offset on are undecided.
+func (s *Scanner) finishWith(opener []byte, undecided int) {
+	s.Unfinished, s.Offset = slices.Concat(opener, s.SQL[undecided:]), len(s.SQL)
+}
+
+// skipQuoted stands at the quote of a token that begins at start.
+func (s *Scanner) skipQuoted(start int, backslashEscapes bool) {
+	quote, opener := s.SQL[s.Offset], s.SQL[start:s.Offset+1]
+	s.Offset++
+	last := s.Offset
+	for s.Offset < len(s.SQL) {
+		last = s.Offset
 		switch c := s.SQL[s.Offset]; {
-		case c == '\\' && backslashEscapes, c == quote && s.at(s.Offset+1) == quote:
+		case s.Offset == len(s.SQL)-1 && c == quote:
+			s.Offset++
+			if s.MayContinue {
+				s.finishWith(s.keptOf(start, opener, last), last)
+			}
+			return
+		case c == '\\' && backslashEscapes && s.Offset < len(s.SQL)-1, c == quote && s.SQL[s.Offset+1] == quote:
 			s.Offset++
 		case c == quote:
 			s.Offset++
 			return
 		}
+		s.skipCharacter()
 	}
-	s.Offset = len(s.SQL)
+	s.finishWith(s.keptOf(start, opener, last), last)
+}
+
+// keptOf returns what matters of a quoted token so far: all of a name, and only the opening of a string.
+func (s *Scanner) keptOf(start int, opener []byte, end int) []byte {
+	if opener[0] == '"' && end-start < 4*MaxNameBytes {
+		return s.SQL[start:end]
+	}
+	return opener
 }
 
 func (s *Scanner) skipDollarQuoted() bool {
@@ -189,9 +235,10 @@ func (s *Scanner) skipDollarQuoted() bool {
 		return false
 	}
 	tag := s.SQL[s.Offset : end+1]
-	s.Offset = len(s.SQL)
 	if length := bytes.Index(s.SQL[end+1:], tag); length >= 0 {
 		s.Offset = end + 1 + length + len(tag)
+	} else {
+		s.finishWith(tag, max(end+1, len(s.SQL)-len(tag)))
 	}
 	return true
 }

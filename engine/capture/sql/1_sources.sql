@@ -130,6 +130,29 @@ BEGIN
     RETURN source;
 END $$;
 
+-- Takes a source out of the publication, and gives it back its replica identity unless its updates now need ours.
+CREATE OR REPLACE FUNCTION freshet_private.unpublish(source freshet_private.sources) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+               WHERE r.prrelid = source.relation AND p.pubname = 'freshet') THEN
+        EXECUTE format('ALTER PUBLICATION freshet DROP TABLE ONLY %s', source.relation);
+    END IF;
+    IF source.original_identity IS NULL OR NOT EXISTS (SELECT FROM pg_class WHERE oid = source.relation AND relreplident = 'f')
+       OR (source.original_identity = 'NOTHING'
+           OR source.original_identity = 'DEFAULT' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = source.relation AND indisprimary))
+          AND EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
+                      WHERE (pubupdate OR pubdelete)
+                        AND (t.relid = source.relation OR t.relid IN (SELECT pg_partition_ancestors(source.relation)))) THEN
+        RETURN;
+    END IF;
+    BEGIN
+        EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', source.relation, source.original_identity);
+    EXCEPTION WHEN undefined_object THEN
+        NULL; -- its index is gone, and FULL keeps updates working
+    END;
+END $$;
+
 -- Puts a source back as it was, and ends the builds that read its buffer.
 CREATE OR REPLACE FUNCTION freshet_private.stop_capture(source freshet_private.sources) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -140,19 +163,16 @@ BEGIN
     FOR trigger IN SELECT tgname FROM pg_trigger WHERE tgrelid = source.relation AND tgname LIKE 'freshet\_capture%' LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', trigger, source.relation);
     END LOOP;
-    IF EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
-               WHERE r.prrelid = source.relation AND p.pubname = 'freshet') THEN
-        EXECUTE format('ALTER PUBLICATION freshet DROP TABLE ONLY %s', source.relation);
-    END IF;
-    IF source.original_identity IS NOT NULL AND (SELECT relreplident = 'f' FROM pg_class WHERE oid = source.relation) THEN
-        BEGIN
-            EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY %s', source.relation, source.original_identity);
-        EXCEPTION WHEN undefined_object THEN
-            NULL; -- its index is gone, and FULL keeps updates working
-        END;
-    END IF;
-    PERFORM freshet_private.drop_objects(format('^s%s_', source.id));
+    PERFORM freshet_private.unpublish(source), freshet_private.drop_objects(format('^s%s_', source.id));
     DELETE FROM freshet_private.sources WHERE id = source.id;
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_private.set_columns(source freshet_private.sources, captured smallint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    source.columns := ARRAY(SELECT DISTINCT unnest(captured) ORDER BY 1);
+    PERFORM freshet_private.define_trigger_function(source) WHERE source.capture = 'trigger';
+    UPDATE freshet_private.sources SET columns = source.columns, seal = freshet_private.capture_seal(source) WHERE id = source.id;
 END $$;
 
 -- Has a table's buffer hold these columns from now on.
@@ -179,16 +199,14 @@ BEGIN
         PERFORM freshet_private.stop_capture(source) WHERE source.id IS NOT NULL;
         source := freshet_private.start_capture(target, capture);
     END IF;
-    SELECT string_agg(format('ADD a%s %s%s', attnum, format_type(base.type, base.modifier),
+    SELECT string_agg(format('DROP IF EXISTS a%1$s, ADD a%1$s %2$s%3$s', attnum, format_type(base.type, base.modifier),
                              freshet_private.collate_clause(attcollation)), ', ')
     INTO added FROM pg_attribute, freshet_private.base_type(atttypid, atttypmod) base
     WHERE attrelid = target AND attnum = ANY (needed) AND attnum <> ALL (source.columns);
     IF added IS NOT NULL THEN
         EXECUTE format('ALTER TABLE freshet_private.s%s_buffer %s', source.id, added);
     END IF;
-    source.columns := ARRAY(SELECT DISTINCT unnest(source.columns || needed) ORDER BY 1);
-    PERFORM freshet_private.define_trigger_function(source) WHERE capture = 'trigger';
-    UPDATE freshet_private.sources SET columns = source.columns, seal = freshet_private.capture_seal(source) WHERE id = source.id;
+    PERFORM freshet_private.set_columns(source, source.columns || needed);
 END $$;
 
 -- Ends the builds on sources that a node with this mode would capture in another way.
@@ -199,14 +217,33 @@ BEGIN ATOMIC
     WHERE s.capture <> freshet_private.capture_for(s.relation, mode);
 END;
 
+-- The captured columns that some consumer reads, or NULL if the source has none or its capture is no longer whole.
+CREATE OR REPLACE FUNCTION freshet_private.columns_to_keep(captured freshet_private.sources) RETURNS smallint[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT coalesce(array_agg(DISTINCT attnum ORDER BY attnum) FILTER (WHERE attnum IS NOT NULL), '{}')
+            FROM freshet_private.consumers c JOIN freshet_private.stream_tables s USING (id)
+            LEFT JOIN unnest(captured.columns) attnum ON freshet_private.column_key(captured.relation, attnum) = ANY (s.watched_columns)
+            WHERE c.source = captured.id
+            HAVING count(*) > 0 AND captured.seal = freshet_private.capture_seal(captured));
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_private.sources_to_release() RETURNS int[]
+LANGUAGE sql STABLE
+RETURN ARRAY(SELECT id FROM freshet_private.sources s WHERE columns IS DISTINCT FROM freshet_private.columns_to_keep(s));
+
+-- Stops capturing what nothing reads, so that the application may change it freely, and what cannot be captured in this way any more.
 CREATE OR REPLACE FUNCTION freshet_private.release_source(target int) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     source CONSTANT freshet_private.sources := (SELECT s FROM freshet_private.sources s WHERE id = target);
+    kept   CONSTANT smallint[] := freshet_private.columns_to_keep(source);
 BEGIN
-    IF source.id IS NULL OR EXISTS (SELECT FROM freshet_private.consumers c WHERE c.source = target) THEN
-        RETURN;
+    IF kept IS NOT NULL THEN
+        PERFORM freshet_private.lock_briefly(source.relation, 'ACCESS SHARE');
+        PERFORM freshet_private.set_columns(source, kept) WHERE source.seal = freshet_private.capture_seal(source);
+    ELSIF source.id IS NOT NULL THEN
+        PERFORM freshet_private.lock_briefly(source.relation, 'ACCESS EXCLUSIVE') FROM pg_class WHERE oid = source.relation;
+        PERFORM freshet_private.stop_capture(source), pg_notify('freshet', '');
     END IF;
-    PERFORM freshet_private.lock_briefly(source.relation, 'ACCESS EXCLUSIVE') FROM pg_class WHERE oid = source.relation;
-    PERFORM freshet_private.stop_capture(source);
 END $$;

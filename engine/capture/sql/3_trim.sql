@@ -28,7 +28,8 @@ DECLARE
     buffer CONSTANT regclass := to_regclass(format('freshet_private.s%s_buffer', source));
 BEGIN
     IF EXISTS (SELECT FROM pg_stat_activity
-               WHERE datname = current_database() AND usesysid IS NOT NULL AND age(backend_xmin) > age(seen_at::xid)) THEN
+               WHERE datname = current_database() AND usesysid IS NOT NULL AND pid <> pg_backend_pid()
+                 AND age(backend_xmin) > age(seen_at::xid)) THEN
         RETURN false;
     END IF;
     IF buffer IS NOT NULL THEN

@@ -21,10 +21,18 @@ CREATE OR REPLACE FUNCTION freshet_private.column_key(relation oid, attnum int) 
 LANGUAGE sql IMMUTABLE
 RETURN relation::bigint * 2048 + attnum;
 
--- The private view that holds a stream table's query.
+-- The view that holds a stream table's query, or NULL if it has been dropped.
 CREATE OR REPLACE FUNCTION freshet_private.query_view(id int) RETURNS regclass
 LANGUAGE sql STABLE
-RETURN to_regclass('freshet_internal.t' || id::text || '_query');
+RETURN (SELECT s.query FROM freshet_private.stream_tables s JOIN pg_class c ON c.oid = s.query WHERE s.id = query_view.id);
+
+-- That view's name: its table's, after its id if another has that.
+CREATE OR REPLACE FUNCTION freshet_private.view_name(stream freshet_private.stream_tables) RETURNS name
+LANGUAGE sql STABLE
+RETURN (SELECT CASE WHEN to_regclass('"stream table".' || quote_ident(wanted)) <> coalesce(stream.query, 0)
+                    THEN (stream.id::text || ' ' || wanted)::name ELSE wanted END
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (SELECT (nspname || '.' || relname)::name) w (wanted)
+        WHERE c.oid = stream.relation);
 
 -- A view's query with every name qualified and every literal in a form that any session reads alike.
 CREATE OR REPLACE FUNCTION freshet_private.canonical(view oid) RETURNS text
@@ -65,34 +73,28 @@ BEGIN
     END LOOP;
 END $$;
 
--- Gives a private object to a stream table's owner. Postgres asks that a new owner may create in the
--- object's schema, and owners may create in none of ours, so the object visits the table's schema.
-CREATE OR REPLACE FUNCTION freshet_private.hand_over(relation oid, kind text, schema name, object text)
+-- Creates a function that runs as a stream table's owner, under the table's settings, where the owner cannot name it
+-- and so cannot alter it. A printed plan would show its caller the rows of sources.
+CREATE OR REPLACE FUNCTION freshet_private.define_as_owner(
+    stream freshet_private.stream_tables, signature text, attributes text, body text)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    visited regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = relation);
-BEGIN
-    EXECUTE format('ALTER %s %I.%s SET SCHEMA %s', kind, schema, object, visited);
-    EXECUTE format('ALTER %s %s.%s OWNER TO %s', kind, visited, object, freshet_private.owner_of(relation));
-    EXECUTE format('ALTER %s %s.%s SET SCHEMA %I', kind, visited, object, schema);
-END $$;
-
--- Creates a function that runs as a stream table's owner, under the table's settings.
-CREATE OR REPLACE FUNCTION freshet_private.define_as_owner(
-    stream freshet_private.stream_tables, schema name, signature text, attributes text, body text)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+    visited CONSTANT regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = stream.relation);
 BEGIN
     EXECUTE format(
-        'CREATE OR REPLACE FUNCTION %I.%s %s LANGUAGE plpgsql SECURITY DEFINER %s
-         SET standard_conforming_strings = on SET transform_null_equals = off SET jit = off
+        'CREATE OR REPLACE FUNCTION freshet_private.%s %s LANGUAGE plpgsql SECURITY DEFINER %s
+         SET standard_conforming_strings = on SET transform_null_equals = off SET array_nulls = on
+         SET debug_print_plan = off SET jit = off
          SET plan_cache_mode = force_generic_plan SET enable_seqscan = on SET enable_bitmapscan = on
          SET random_page_cost = 1.1 SET work_mem FROM CURRENT AS %L',
-        schema, signature, attributes,
+        signature, attributes,
         (SELECT string_agg(format('SET %I = %s', key,
                                   CASE key WHEN 'search_path' THEN value ELSE quote_literal(value) END), ' ')
          FROM jsonb_each_text(stream.settings)),
         body);
-    PERFORM freshet_private.hand_over(stream.relation, 'FUNCTION', schema, signature);
+    -- Postgres asks that a new owner may create in the function's schema, so the function visits the table's.
+    EXECUTE format('ALTER FUNCTION freshet_private.%1$s SET SCHEMA %2$s; ALTER FUNCTION %2$s.%1$s OWNER TO %3$s;
+                    ALTER FUNCTION %2$s.%1$s SET SCHEMA freshet_private', signature, visited, freshet_private.owner_of(stream.relation));
 END $$;
 
 -- Drops a stream table's private objects whose names match a pattern.
@@ -107,9 +109,9 @@ BEGIN
         FROM pg_proc WHERE pronamespace = ANY (schemas) AND proname ~ pattern
         UNION ALL
         SELECT format('DROP %s IF EXISTS %s CASCADE',
-                      CASE relkind WHEN 'r' THEN 'TABLE' WHEN 'v' THEN 'VIEW' WHEN 'S' THEN 'SEQUENCE' ELSE 'TYPE' END,
+                      CASE relkind WHEN 'r' THEN 'TABLE' WHEN 'S' THEN 'SEQUENCE' ELSE 'TYPE' END,
                       oid::regclass)
-        FROM pg_class WHERE relnamespace = ANY (schemas) AND relname ~ pattern AND relkind IN ('r', 'v', 'c', 'S')
+        FROM pg_class WHERE relnamespace = ANY (schemas) AND relname ~ pattern AND relkind IN ('r', 'c', 'S')
     LOOP
         EXECUTE command;
     END LOOP;

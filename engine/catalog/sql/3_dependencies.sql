@@ -80,14 +80,15 @@ BEGIN ATOMIC
     SELECT t.* FROM found JOIN pg_type t ON t.oid = found.type;
 END;
 
-CREATE OR REPLACE FUNCTION freshet_private.enums_under(view oid) RETURNS SETOF oid
+-- The types of users that a query's values are made of. A whole-row reference brings in its table's.
+CREATE OR REPLACE FUNCTION freshet_private.types_under(view oid) RETURNS TABLE (type oid, kind "char")
 LANGUAGE sql STABLE ROWS 1
 BEGIN ATOMIC
-    SELECT DISTINCT part.oid
+    SELECT DISTINCT part.oid, part.typtype
     FROM (SELECT DISTINCT m[1]::oid FROM freshet_private.views_under(view) v,
                  regexp_matches(v.tree, ' :(?:vartype|consttype|resulttype|funcresulttype) (\d+)', 'g') m) used (type),
          freshet_private.type_parts(used.type) part
-    WHERE part.typtype = 'e';
+    WHERE part.oid >= 16384;
 END;
 
 -- Reading such a value from text checks a domain inside it, and so would run a user's code as the service role.
@@ -145,6 +146,11 @@ BEGIN ATOMIC
         FROM pg_proc f
         WHERE f.oid IN (SELECT freshet_private.functions_under(view))
           AND NOT freshet_private.is_deterministic(f) AND NOT freshet_private.reads_clock(f)
+        UNION ALL
+        -- ANALYZE would call it as the service role, which owns the buffers.
+        SELECT format('type %s has a subtype_diff function that is not in C', type::regtype)
+        FROM freshet_private.types_under(view) JOIN pg_range ON rngtypid = type JOIN pg_proc f ON f.oid = rngsubdiff
+        WHERE f.prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal'))
         UNION ALL
         SELECT cause FROM freshet_private.views_under(view) v, (VALUES
             ('\{TABLESAMPLECLAUSE ', 'TABLESAMPLE picks rows by chance'),
@@ -221,7 +227,7 @@ BEGIN
     INTO seen
     FROM pg_class t, LATERAL (
         SELECT sum(hashtextextended(concat_ws(',', oid, relnamespace::regnamespace, relname, relowner, relreplident, relpersistence,
-                                              relispartition, relrowsecurity, relforcerowsecurity,
+                                              relispartition, relrowsecurity AND oid <> t.oid, relforcerowsecurity AND oid <> t.oid,
                                               has_table_privilege(t.relowner, oid, 'TRIGGER')), 0) >> 16) AS classes,
                bool_or(relhassubclass) OR count(*) FILTER (WHERE relkind = 'v') > 1 AS derived,
                bool_or(relhastriggers AND oid = ANY (captured)) AS triggered
@@ -240,10 +246,12 @@ BEGIN
             SELECT sum(xmin::text::bigint) + (SELECT count(*) FROM pg_inherits WHERE inhrelid = ANY (captured))
             FROM pg_trigger WHERE tgrelid = ANY (captured) AND tgname LIKE 'freshet\_capture%'));
     END IF;
-    IF stream.watched_functions <> '{}' OR stream.watched_enums <> '{}' THEN
+    IF stream.watched_functions <> '{}' OR stream.watched_types <> '{}' THEN
         facts := concat_ws(';', facts,
             (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid = ANY (stream.watched_functions)),
-            (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = ANY (stream.watched_enums)));
+            (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = ANY (stream.watched_types)),
+            (SELECT sum(hashtextextended(concat_ws(',', attname, atttypid, atttypmod), attnum) >> 16)
+             FROM pg_type t JOIN pg_attribute ON attrelid = typrelid AND attnum > 0 WHERE t.oid = ANY (stream.watched_types)));
     END IF;
     RETURN facts;
 END $$;
@@ -279,7 +287,7 @@ BEGIN
     stream.watched_columns := ARRAY(SELECT freshet_private.column_key(relation, unnest(columns))
                                     FROM freshet_private.tables_to_capture(view));
     stream.watched_functions := ARRAY(SELECT f FROM freshet_private.functions_under(view) f WHERE f >= 16384);
-    stream.watched_enums := ARRAY(SELECT freshet_private.enums_under(view));
+    stream.watched_types := ARRAY(SELECT type FROM freshet_private.types_under(view) WHERE kind IN ('e', 'c'));
     stream.fingerprint := freshet_private.fingerprint(stream);
     RETURN stream;
 END $$;

@@ -47,11 +47,22 @@ BEGIN ATOMIC
     UPDATE freshet_private.progress SET frontier = NULL WHERE id = target;
 END;
 
+-- A refresh must see all the stored rows, and it runs as their owner.
+CREATE OR REPLACE FUNCTION freshet_internal.refuse_forced_policies(relation regclass) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE 'stream table % cannot be kept up to date under FORCE ROW LEVEL SECURITY', relation USING ERRCODE = 'feature_not_supported',
+        HINT = 'Use NO FORCE ROW LEVEL SECURITY, and an owner that tenants do not log in as.';
+END $$;
+
 CREATE OR REPLACE FUNCTION freshet_internal.refuse_write() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF current_setting('freshet.refreshing', true) = TG_RELID::text
        AND pg_has_role((SELECT relowner FROM pg_class WHERE oid = TG_RELID), 'USAGE') THEN
+        IF row_security_active(TG_RELID) THEN
+            PERFORM freshet_internal.refuse_forced_policies(TG_RELID);
+        END IF;
         RETURN NULL;
     END IF;
     RAISE 'cannot change stream table "%"', TG_TABLE_NAME USING ERRCODE = 'wrong_object_type',
@@ -107,7 +118,7 @@ DECLARE
     pinned    jsonb;
     stream    freshet_private.stream_tables;
     view      text;
-    query     text;
+    expanded  text;
 BEGIN
     PERFORM freshet_private.check_owner(target), freshet_private.check_owner(draft), freshet_private.check_literals(draft);
     SELECT jsonb_object_agg(key, session_settings -> key) || jsonb_build_object('search_path', concat_ws(', ', 'pg_catalog',
@@ -128,23 +139,24 @@ BEGIN
                         ALTER TABLE %1$s REPLICA IDENTITY FULL', target);
     END IF;
 
-    view := format('t%s_query', stream.id);
-    query := freshet_private.expanded_query(draft);
+    view := coalesce(freshet_internal.qualified(stream.query), format('"stream table".%I', freshet_private.view_name(stream)));
+    expanded := freshet_private.expanded_query(draft);
     BEGIN
-        EXECUTE format('CREATE OR REPLACE VIEW freshet_internal.%s AS %s', view, query);
+        EXECUTE format('CREATE OR REPLACE VIEW %s WITH (security_invoker) AS %s', view, expanded);
     EXCEPTION WHEN invalid_table_definition THEN
         IF freshet_private.dependents(stream.id) <> '{}' THEN
             RAISE 'cannot change the columns of stream table % because other stream tables depend on it', target
                 USING ERRCODE = 'dependent_objects_still_exist', HINT = 'Add new columns at the end, or drop the dependents.';
         END IF;
-        EXECUTE format('DROP VIEW freshet_internal.%1$s; CREATE VIEW freshet_internal.%1$s AS %2$s', view, query);
+        EXECUTE format('DROP VIEW %1$s; CREATE VIEW %1$s WITH (security_invoker) AS %2$s', view, expanded);
     END;
+    UPDATE freshet_private.stream_tables SET query = to_regclass(view) WHERE id = stream.id;
     IF freshet_private.query_view(stream.id) IN (SELECT v.relation FROM freshet_private.views_under(draft) v)
        OR target IN (SELECT freshet_private.tables_under(draft))
        OR freshet_private.dependents(stream.id) && ARRAY(SELECT t::regclass FROM freshet_private.tables_under(draft) t) THEN
         RAISE 'stream table % would depend on itself', target USING ERRCODE = 'invalid_object_definition';
     END IF;
-    IF NOT replacing THEN
+    IF stream.query IS DISTINCT FROM freshet_private.query_view(stream.id) THEN
         PERFORM freshet_private.close_relation(freshet_private.query_view(stream.id));
     END IF;
     PERFORM freshet_private.check_upstream_settings(stream);
@@ -163,7 +175,7 @@ DECLARE
 BEGIN
     SELECT s.relation, key, value INTO clash
     FROM freshet_private.views_under(freshet_private.query_view(stream.id)) v
-    JOIN freshet_private.stream_tables s ON freshet_private.query_view(s.id) = v.relation,
+    JOIN freshet_private.stream_tables s ON s.query = v.relation,
          jsonb_each_text(s.settings - 'search_path' - 'extra_float_digits')
     WHERE value <> stream.settings ->> key
       AND (v.tree ~ '\{(COERCEVIAIO|SQLVALUEFUNCTION) '
@@ -179,13 +191,13 @@ CREATE OR REPLACE FUNCTION freshet_private.dependents(target int) RETURNS regcla
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     WITH RECURSIVE found (relation) AS (
-        SELECT unnest(ARRAY[relation, freshet_private.query_view(id)])::oid FROM freshet_private.stream_tables WHERE id = target
+        SELECT unnest(ARRAY[relation, query])::oid FROM freshet_private.stream_tables WHERE id = target
         UNION
         SELECT unnest(ARRAY[r.ev_class, s.relation::oid]) FROM found
         JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = found.relation
                         AND d.classid = 'pg_rewrite'::regclass
         JOIN pg_rewrite r ON r.oid = d.objid
-        LEFT JOIN freshet_private.stream_tables s ON freshet_private.query_view(s.id) = r.ev_class)
+        LEFT JOIN freshet_private.stream_tables s ON s.query = r.ev_class)
     SELECT ARRAY(SELECT s.relation FROM found JOIN freshet_private.stream_tables s ON s.relation = found.relation
                  WHERE s.id <> target ORDER BY s.id DESC);
 END;
@@ -225,19 +237,29 @@ END $$;
 CREATE OR REPLACE FUNCTION freshet_private.define_entries(target int) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    stream CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
+    stream freshet_private.stream_tables;
+    view   name;
 BEGIN
-    IF freshet_private.owner_of(freshet_private.query_view(target)) <> freshet_private.owner_of(stream.relation) THEN
-        PERFORM freshet_private.hand_over(stream.relation, 'VIEW', 'freshet_internal', format('t%s_query', target));
+    UPDATE freshet_private.stream_tables SET known_as = (SELECT relname FROM pg_class WHERE oid = relation)
+    WHERE id = target RETURNING * INTO stream;
+    view := freshet_private.view_name(stream);
+    IF (SELECT relname <> view FROM pg_class WHERE oid = stream.query) THEN
+        EXECUTE format('ALTER VIEW %s RENAME TO %I', freshet_internal.qualified(stream.query), view);
+    END IF;
+    IF NOT has_table_privilege(freshet_private.owner_of(stream.relation), stream.query, 'SELECT') THEN
+        EXECUTE format('GRANT SELECT ON %s TO %s', freshet_internal.qualified(stream.query), freshet_private.owner_of(stream.relation));
     END IF;
     PERFORM freshet_private.define_pending(stream), freshet_private.define_runner(stream);
 END $$;
 
 -- Removes all that Freshet keeps for a stream table, but not the table.
 CREATE OR REPLACE FUNCTION freshet_private.forget(target int) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET client_min_messages = warning AS $$
 BEGIN
     PERFORM freshet_private.drop_objects(format('^t%s_', target));
+    IF freshet_private.query_view(target) IS NOT NULL THEN
+        EXECUTE format('DROP VIEW %s CASCADE', freshet_private.query_view(target));
+    END IF;
     DELETE FROM freshet_private.history WHERE id = target;
     DELETE FROM freshet_private.stream_tables WHERE id = target;
 END $$;
@@ -265,8 +287,8 @@ BEGIN
         -- Readers lock the table before anything private; so must we.
         EXECUTE format('LOCK %s', stream.relation);
         PERFORM freshet_private.forget(stream.id);
-        EXECUTE format('DROP FUNCTION IF EXISTS freshet.pending(%s) %s', stream.relation,
-                       CASE WHEN cascade THEN 'CASCADE' END);
+        EXECUTE format('DROP FUNCTION IF EXISTS freshet_internal.pending(%1$s, boolean), freshet_private.pending(%1$s, regclass, boolean, boolean)',
+                       stream.relation);
     END LOOP;
     EXECUTE format('DROP TABLE %s %s', array_to_string(doomed, ', '), CASE WHEN cascade THEN 'CASCADE' END);
 END $$;
@@ -276,28 +298,4 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM freshet_private.lock_owned(target, true) FROM unnest(targets) target;
     PERFORM freshet_private.drop_tables(targets, cascade), pg_notify('freshet', '');
-END $$;
-
--- Clears away what plain DROP ... CASCADE left of stream tables, and the objects of past builds.
-CREATE OR REPLACE FUNCTION freshet_private.sweep() RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    stream freshet_private.stream_tables;
-BEGIN
-    FOR stream IN
-        SELECT * FROM freshet_private.stream_tables s
-        WHERE (freshet_private.query_view(id) IS NULL OR freshet_private.owner_of(relation) IS NULL)
-          AND pg_try_advisory_xact_lock(freshet_internal.lock_class('table'), id)
-    LOOP
-        IF freshet_private.owner_of(stream.relation) IS NULL THEN
-            PERFORM freshet_private.forget(stream.id);
-        ELSIF freshet_private.query_view(stream.id) IS NULL THEN
-            PERFORM freshet_private.drop_tables(ARRAY[stream.relation], true);
-        END IF;
-    END LOOP;
-    PERFORM freshet_private.drop_objects(format('^t%s_b%s_', s.id, old.build))
-    FROM (SELECT DISTINCT m[1]::int AS id, m[2]::int AS build
-          FROM pg_proc, regexp_match(proname, '^t(\d+)_b(\d+)_refresh$') m
-          WHERE proname LIKE 't%' AND pronamespace = 'freshet_private'::regnamespace) old
-    JOIN freshet_private.stream_tables s ON s.id = old.id AND s.build > old.build;
 END $$;

@@ -131,6 +131,7 @@ BEGIN
         RAISE 'a stream table cannot be temporary' USING ERRCODE = 'feature_not_supported', TABLE = name;
     END IF;
     full_name := CASE WHEN cardinality(parts) > 1 THEN name ELSE format('%I.%I', schema, parts[1]) END;
+    PERFORM freshet_internal.follow_ddl() WHERE to_regclass(full_name) IS NOT NULL; -- it may be an orphan of CASCADE
     relation := to_regclass(full_name);
 
     IF relation IS NULL THEN

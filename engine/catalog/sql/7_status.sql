@@ -2,6 +2,11 @@ CREATE OR REPLACE FUNCTION freshet_internal.may_read(relation oid) RETURNS boole
 LANGUAGE sql STABLE
 RETURN coalesce(has_table_privilege(freshet_internal.caller(), relation, 'SELECT'), false);
 
+-- An error may quote a source's row, which a reader of the stream table may have no right to.
+CREATE OR REPLACE FUNCTION freshet_internal.for_owner(message text, owner oid, reader name) RETURNS text
+LANGUAGE sql STABLE STRICT
+RETURN CASE WHEN pg_has_role(reader, owner, 'USAGE') THEN message ELSE 'an error that only the table''s owner may see' END;
+
 -- Defines the function behind count_pending. Each table has its own, so that its plan is cached.
 CREATE OR REPLACE FUNCTION freshet_private.define_counter(target int) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -44,7 +49,8 @@ SELECT n.nspname AS schema, c.relname AS name,
        CASE WHEN freshet_internal.pending_changes(s.id) = 0 AND NOT s.clocked THEN interval '0'
             ELSE statement_timestamp() - p.data_timestamp END AS staleness,
        freshet_internal.pending_changes(s.id) AS pending_changes,
-       p.consecutive_errors, p.last_error, NULL::name AS downstream_publication_name, s.definition, s.recompute_reason
+       p.consecutive_errors, freshet_internal.for_owner(p.last_error, c.relowner, current_user) AS last_error,
+       NULL::name AS downstream_publication_name, s.definition, s.recompute_reason
 FROM freshet_private.stream_tables s
 JOIN freshet_private.progress p USING (id)
 JOIN pg_class c ON c.oid = s.relation
@@ -53,7 +59,8 @@ WHERE has_table_privilege(c.oid, 'SELECT');
 
 CREATE OR REPLACE VIEW freshet.refresh_history WITH (security_barrier) AS
 SELECT n.nspname AS schema, c.relname AS name,
-       h.started_at, h.duration_ms, h.action, h.reason, h.rows_inserted, h.rows_deleted, h.error
+       h.started_at, h.duration_ms, h.action, h.reason, h.rows_inserted, h.rows_deleted,
+       freshet_internal.for_owner(h.error, c.relowner, current_user) AS error
 FROM freshet_private.history h
 JOIN freshet_private.stream_tables s USING (id)
 JOIN pg_class c ON c.oid = s.relation
@@ -76,7 +83,8 @@ CREATE OR REPLACE FUNCTION freshet_internal.load_state(target regclass,
     OUT loaded boolean, OUT error text, OUT code text, OUT phase text, OUT recompute_reason text, OUT advice text[])
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
-    SELECT frontier IS NOT NULL OR suspended OR lapsed, last_error, last_sqlstate,
+    SELECT frontier IS NOT NULL OR suspended OR lapsed,
+           freshet_internal.for_owner(last_error, freshet_private.owner_of(relation), freshet_internal.caller()), last_sqlstate,
            CASE WHEN (freshet_internal.leader_seen_at() > clock_timestamp() - interval '2s') IS NOT TRUE THEN 'waiting for a leader'
                 WHEN fingerprint IS NULL THEN 'waiting for open transactions, to start capture'
                 ELSE 'running the query' END,

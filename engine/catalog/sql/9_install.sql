@@ -1,5 +1,5 @@
 -- Sets the rights that the service role's default privileges may have widened or narrowed.
-CREATE OR REPLACE FUNCTION freshet_private.finish_install(digest text) RETURNS void
+CREATE OR REPLACE FUNCTION freshet_private.finish_install(new_format int, digest text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     command text;
@@ -10,7 +10,7 @@ BEGIN
         SELECT format('REVOKE %s ON SCHEMA %I FROM %s', privilege_type, nspname,
                       CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
         FROM pg_namespace, aclexplode(nspacl)
-        WHERE nspname IN ('freshet', 'freshet_internal', 'freshet_private') AND grantee <> nspowner
+        WHERE nspname IN ('freshet', 'freshet_internal', 'freshet_private', 'stream table') AND grantee <> nspowner
           AND (nspname = 'freshet_private' OR privilege_type = 'CREATE')
         UNION ALL
         SELECT format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', oid::regprocedure) FROM pg_proc
@@ -18,5 +18,5 @@ BEGIN
     LOOP
         EXECUTE command;
     END LOOP;
-    UPDATE freshet_private.installation SET code_digest = digest;
+    UPDATE freshet_private.installation SET format = new_format, code_digest = digest;
 END $$;

@@ -1,9 +1,8 @@
--- Defines the function through which the service role runs a statement as a stream table's owner. It lives
--- where the owner cannot name it, and so cannot alter it.
+-- Defines the function through which the service role runs a statement as a stream table's owner.
 CREATE OR REPLACE FUNCTION freshet_private.define_runner(stream freshet_private.stream_tables) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM freshet_private.define_as_owner(stream, 'freshet_private', format('t%s_run(text)', stream.id), 'RETURNS json',
+    PERFORM freshet_private.define_as_owner(stream, format('t%s_run(text)', stream.id), 'RETURNS json',
         'DECLARE result json; BEGIN EXECUTE $1 INTO result; RETURN result; END');
 END $$;
 
@@ -78,7 +77,7 @@ DECLARE
 BEGIN
     RETURN jsonb_build_object(
         'ID', target, 'Build', stream.build, 'SQL', freshet_private.canonical(view),
-        'SearchPath', stream.settings ->> 'search_path', 'Table', stream.relation::text,
+        'SearchPath', stream.settings ->> 'search_path', 'Table', stream.relation::text, 'View', view::regclass::text,
         'Columns', (SELECT jsonb_agg(freshet_private.column_facts(a)) FROM freshet_private.columns_of(stream.relation) a),
         'Untracked', coalesce(freshet_private.untrackable(view, freshet_private.owner_of(stream.relation)),
             (SELECT format('%s() reads the time', f.proname) FROM pg_proc f, pg_proc clock
@@ -136,7 +135,7 @@ BEGIN
         INSERT INTO freshet_private.consumers SELECT target, source FROM needs WHERE whole)
     UPDATE freshet_private.stream_tables
     SET watched_relations = stream.watched_relations, watched_columns = stream.watched_columns,
-        watched_functions = stream.watched_functions, watched_enums = stream.watched_enums,
+        watched_functions = stream.watched_functions, watched_types = stream.watched_types,
         captured_tables = stream.captured_tables, fingerprint = stream.fingerprint,
         fenced = EXISTS (SELECT FROM needs WHERE capture = 'wal')
     WHERE id = target AND NOT EXISTS (SELECT FROM needs WHERE whole IS NOT TRUE);
@@ -180,8 +179,8 @@ BEGIN
     LOOP
         EXECUTE command;
     END LOOP;
-    PERFORM freshet_private.define_as_owner(stream, 'freshet_private',
-        prefix || 'refresh(way text, for_leader boolean, OUT snapshot pg_snapshot, OUT stateless boolean, '
+    PERFORM freshet_private.define_as_owner(stream,
+        prefix || 'refresh(way text, OUT snapshot pg_snapshot, OUT stateless boolean, '
                || 'OUT changes bigint, OUT inserted bigint, OUT deleted bigint)', '', refresh_body);
-    PERFORM freshet_private.define_pending(stream), freshet_private.define_counter(target);
+    PERFORM freshet_private.define_pending(stream), freshet_private.define_counter(target), freshet_private.settle(target);
 END $$;

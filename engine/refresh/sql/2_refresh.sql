@@ -28,7 +28,7 @@ RETURN round(1000 * extract(epoch FROM clock_timestamp() - since), 3);
 CREATE OR REPLACE FUNCTION freshet_private.guess_recompute_ms(target int, load_ms float8) RETURNS float8
 LANGUAGE sql
 RETURN least(load_ms / 2, 0.01 * (freshet_private.run_as_owner(target,
-    format('EXPLAIN (FORMAT JSON) TABLE freshet_internal.t%s_query', target)) #>> '{0,Plan,Total Cost}')::float8);
+    'EXPLAIN (FORMAT JSON) TABLE ' || freshet_internal.qualified(freshet_private.query_view(target))) #>> '{0,Plan,Total Cost}')::float8);
 
 -- How the next refresh should go: by 'delta'; by 'load', which recomputes the state tables too; or by
 -- 'query', which leaves them behind. That pays while so much changes that no delta would use them.
@@ -68,7 +68,7 @@ RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     before  CONSTANT freshet_private.progress := (SELECT p FROM freshet_private.progress p WHERE id = stream.id);
     prefix  CONSTANT text := format('freshet_private.t%s_b%s_', stream.id, stream.build);
-    call    CONSTANT text := format('SELECT * FROM %srefresh($1, $2)', prefix);
+    call    CONSTANT text := format('SELECT * FROM %srefresh($1)', prefix);
     started timestamptz := clock_timestamp();
     way     text := 'load';
     reason  text := 'requested';
@@ -86,7 +86,7 @@ BEGIN
     END IF;
     IF way = 'delta' THEN
         BEGIN
-            EXECUTE call INTO done USING way, for_leader;
+            EXECUTE call INTO done USING way;
         EXCEPTION
         WHEN SQLSTATE 'FR003' THEN
             reason := SQLERRM;
@@ -100,13 +100,13 @@ BEGIN
             IF stream.refresh_mode = 'differential' THEN
                 RAISE;
             END IF;
-            reason := 'the delta failed: ' || SQLERRM;
+            reason := 'the delta failed with SQLSTATE ' || SQLSTATE;
         END;
     END IF;
     IF reason IS NOT NULL THEN
         way := replace(way, 'delta', 'load');
         started := clock_timestamp();
-        EXECUTE call INTO done USING way, for_leader;
+        EXECUTE call INTO done USING way;
     END IF;
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
     took := freshet_private.elapsed_ms(started);
@@ -127,6 +127,7 @@ BEGIN
     VALUES (stream.id, started, freshet_private.elapsed_ms(started),
             CASE WHEN way = 'delta' THEN 'differential' WHEN before.data_timestamp IS NULL THEN 'initial' ELSE 'full' END,
             coalesce(reason, done.changes || ' changed rows'), done.inserted, done.deleted, NULL);
+    PERFORM freshet_private.settle(stream.id);
 END $$;
 
 -- Stores the query's rows without a build. They belong to no frontier, so the leader loads the table again.
@@ -150,7 +151,7 @@ BEGIN
                      WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)
         SELECT json_build_array((SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted))
         $statement$, relation, freshet_private.query_view(target)));
-    PERFORM set_config('freshet.refreshing', '', true);
+    PERFORM set_config('freshet.refreshing', '', true), freshet_private.settle(target);
     UPDATE freshet_private.progress SET frontier = NULL, lapsed = false, data_timestamp = started WHERE id = target;
     INSERT INTO freshet_private.history
     VALUES (target, started, freshet_private.elapsed_ms(started), 'full', 'changed in this transaction or not built yet',

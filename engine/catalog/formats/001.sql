@@ -1,9 +1,10 @@
--- Format 1 of what Freshet stores. Functions and views are replaced freely; these tables are not.
+-- What Freshet stores. Functions and views are replaced freely. These tables change only by a later file in this folder.
 
 CREATE SCHEMA freshet;          -- what users call
 CREATE SCHEMA freshet_internal; -- what their calls reach; every entry checks its caller
 CREATE SCHEMA freshet_private;  -- what only the service role may name
-GRANT USAGE ON SCHEMA freshet, freshet_internal TO PUBLIC;
+CREATE SCHEMA "stream table";   -- a view of each query, named so that Postgres's errors name its table
+GRANT USAGE ON SCHEMA freshet, freshet_internal, "stream table" TO PUBLIC;
 
 CREATE TABLE freshet_private.installation (
     single      boolean PRIMARY KEY DEFAULT true CHECK (single),
@@ -35,6 +36,8 @@ CREATE TABLE freshet_private.nodes (
 CREATE TABLE freshet_private.stream_tables (
     id                int PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     relation          regclass NOT NULL,
+    known_as          name,           -- its name when it was last built
+    query             regclass,       -- the view, which runs with its reader's rights
     definition        text NOT NULL,  -- as the user typed it
     settings          jsonb NOT NULL, -- in force at creation
     schedule          text NOT NULL DEFAULT '1s',
@@ -48,7 +51,7 @@ CREATE TABLE freshet_private.stream_tables (
     watched_relations oid[],
     watched_columns   bigint[],       -- see column_key
     watched_functions oid[],
-    watched_enums     oid[],
+    watched_types     oid[],
     captured_tables   oid[],
     fenced            boolean NOT NULL DEFAULT false, -- some source is captured from WAL
     tracked           boolean NOT NULL DEFAULT false, -- the result changes only when a buffer or the time does

@@ -8,6 +8,7 @@ import (
 )
 
 func TestACommitThatIsStreamedBeforeItIsVisibleCountsOnlyOnceItIs(t *testing.T) {
+	t.Parallel()
 	site := ownSite(t, "wal_level=logical", "fsync=off", "synchronous_standby_names=absent", "synchronous_commit=local")
 	db := site.newDatabase(t)
 	db.exec(salesTable)
@@ -28,6 +29,7 @@ func TestACommitThatIsStreamedBeforeItIsVisibleCountsOnlyOnceItIs(t *testing.T) 
 }
 
 func TestTheDatabasesSettingsDoNotReachCapturedValues(t *testing.T) {
+	t.Parallel()
 	db := walSite(t).newDatabase(t)
 	for _, setting := range []string{
 		"datestyle = 'SQL, DMY'", "intervalstyle = sql_standard", "timezone = 'Asia/Kolkata'", "extra_float_digits = -10", "bytea_output = escape",
@@ -43,6 +45,7 @@ func TestTheDatabasesSettingsDoNotReachCapturedValues(t *testing.T) {
 }
 
 func TestAnotherToolsPublicationOfAllTablesBreaksNothing(t *testing.T) {
+	t.Parallel()
 	eachCapture(t, func(t *testing.T, db *database) {
 		db.direct(t, "postgres").exec("CREATE PUBLICATION everything FOR ALL TABLES")
 		db.exec(salesTable + "; ALTER TABLE sales REPLICA IDENTITY FULL")
@@ -56,6 +59,7 @@ func TestAnotherToolsPublicationOfAllTablesBreaksNothing(t *testing.T) {
 }
 
 func TestCaptureAnswersKeepalivesDuringLongWork(t *testing.T) {
+	t.Parallel()
 	site := ownSite(t, "wal_level=logical", "fsync=off", "wal_sender_timeout=2s")
 	db := newSales(t, site)
 	db.expect("TABLE totals", currentTotals...)

@@ -16,6 +16,7 @@ import (
 )
 
 func TestEveryNodeServesEveryStatement(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, false, "fsync=off")
 	f.exec(salesTable)
 	sessions := []*client{f.via(f.members[0]), f.via(f.members[1]), f.via(f.members[2])}
@@ -86,6 +87,7 @@ func (n *node) awaitLog(t tester, text string) {
 }
 
 func TestNodesJoinAndLeaveARunningCluster(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, false, "fsync=off")
 	f.exec(salesTable)
 	f.via(f.members[0]).exec("CREATE STREAM TABLE totals" + differential + salesQuery)
@@ -149,6 +151,7 @@ func TestNodesJoinAndLeaveARunningCluster(t *testing.T) {
 }
 
 func TestWithoutAQuorumReadsFallBack(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, false, "fsync=off")
 	survivor := f.leader()
 	reader := f.via(survivor)
@@ -169,6 +172,7 @@ func TestWithoutAQuorumReadsFallBack(t *testing.T) {
 }
 
 func TestALeaderThatCannotWorkIsReplaced(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, true, "fsync=off")
 	f.exec(salesTable)
 	f.via(f.members[0]).exec("CREATE STREAM TABLE totals" + differential + salesQuery)
@@ -188,6 +192,7 @@ func TestALeaderThatCannotWorkIsReplaced(t *testing.T) {
 }
 
 func TestASecondClusterSaysWhyItDoesNotWork(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, false, "fsync=off")
 	holder := func() string { return f.direct(t, "service").value("SELECT cluster FROM freshet_private.leader") }
 	first := holder()

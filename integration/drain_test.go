@@ -19,6 +19,7 @@ import (
 )
 
 func TestSIGTERMLetsOpenTransactionsFinishWithinADeadline(t *testing.T) {
+	t.Parallel()
 	site := bareSite(t, "wal_level=logical", "fsync=off")
 	require.NoError(t, site.addNode("--drain-timeout", "4s"))
 	db := newSales(t, site)
@@ -65,6 +66,7 @@ func (f *fleet) startHAProxy() string {
 }
 
 func TestARollingRestartBehindHAProxyShowsNoError(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, false, "fsync=off")
 	url := f.site.url("app", f.startHAProxy(), f.name)
 	f.exec(salesTable)

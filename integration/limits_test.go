@@ -15,6 +15,7 @@ import (
 )
 
 func TestPastALimitComesAClearRefusal(t *testing.T) {
+	t.Parallel()
 	site, ctx := bareSite(t, "fsync=off"), context.Background()
 	require.NoError(t, site.addNode("--login-timeout", "2s", "--max-connections", "3"))
 	url := site.url("app", site.listen, "postgres")
@@ -59,6 +60,7 @@ func TestPastALimitComesAClearRefusal(t *testing.T) {
 }
 
 func TestLargeStatementsStreamThrough(t *testing.T) {
+	t.Parallel()
 	site, ctx := ownSite(t, "wal_level=logical", "fsync=off"), context.Background()
 	db := newSales(t, site)
 	db.exec("CREATE TABLE blobs (totals int)")
@@ -91,6 +93,7 @@ func TestLargeStatementsStreamThrough(t *testing.T) {
 }
 
 func TestWhatWeCannotParseIsRefusedOnlyIfItReadsAStreamTable(t *testing.T) {
+	t.Parallel()
 	db := newSales(t, walSite(t))
 	deep := "SELECT 1" + strings.Repeat(" + 1", 2100) + " AS totals FROM "
 	db.fails(deep+"totals", "54001")

@@ -29,6 +29,7 @@ func (c *client) staysRight(table, query string) {
 }
 
 func TestChangesToWhatNoQueryReadsNeedNoRebuild(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(db *database, migration *client, _ bool) {
 		db.exec(salesTable + "; ALTER TABLE sales ADD once int; CREATE INDEX by_shop ON sales (shop)")
 		db.stream("totals", salesQuery)
@@ -55,6 +56,7 @@ func TestChangesToWhatNoQueryReadsNeedNoRebuild(t *testing.T) {
 }
 
 func TestReadsStayRightThroughRenamesAndChangesOfShape(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(db *database, migration *client, _ bool) {
 		db.exec(salesTable + "; CREATE SCHEMA other; CREATE VIEW ledger AS TABLE sales; CREATE TYPE pair AS (a int); CREATE TABLE pairs (p pair)")
 		const totals, whole = "SELECT shop, sum(amount) AS total FROM ledger GROUP BY shop", "SELECT to_jsonb(pairs) AS row FROM pairs"
@@ -74,6 +76,7 @@ func TestReadsStayRightThroughRenamesAndChangesOfShape(t *testing.T) {
 }
 
 func TestDDLThatWouldBreakAStreamTableNamesIt(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(db *database, migration *client, proxied bool) {
 		db.exec(salesTable + "; CREATE FUNCTION twice(bigint) RETURNS bigint IMMUTABLE LANGUAGE sql RETURN $1 * 2")
 		const query = "SELECT shop, twice(sum(amount)) FROM sales GROUP BY shop"
@@ -112,6 +115,7 @@ func TestDDLThatWouldBreakAStreamTableNamesIt(t *testing.T) {
 }
 
 func TestAPlainRenameThroughOneNodeReachesTheOthersBeforeItCommits(t *testing.T) {
+	t.Parallel()
 	f := newFleet(t, false, "fsync=off")
 	renamer, reader := f.via(f.members[0]), f.via(f.members[1])
 	renamer.exec(salesTable)
@@ -123,6 +127,7 @@ func TestAPlainRenameThroughOneNodeReachesTheOthersBeforeItCommits(t *testing.T)
 }
 
 func TestCaptureNeverMakesAWriteFail(t *testing.T) {
+	t.Parallel()
 	site := ownSite(t, "wal_level=logical", "fsync=off")
 	db := site.newDatabase(t)
 	db.exec("CREATE TABLE sales (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, shop text, amount int); CREATE TABLE bare (n int)")
@@ -161,6 +166,7 @@ func TestCaptureNeverMakesAWriteFail(t *testing.T) {
 }
 
 func TestAViewMadeThroughTheProxyCanBeMadeAgainFromItsText(t *testing.T) {
+	t.Parallel()
 	db := newSales(t, walSite(t))
 	db.exec("CREATE VIEW above AS SELECT * FROM totals WHERE total > 5")
 	db.exec("CREATE OR REPLACE VIEW above AS " + db.value("SELECT pg_get_viewdef('above')"))
@@ -168,6 +174,7 @@ func TestAViewMadeThroughTheProxyCanBeMadeAgainFromItsText(t *testing.T) {
 }
 
 func TestANodeRefusesANewerCatalog(t *testing.T) {
+	t.Parallel()
 	site := ownSite(t, "fsync=off")
 	require.NoError(t, site.stopNode(syscall.SIGTERM))
 	connect(t, site.url("service", site.server.Address, "postgres")).exec("UPDATE freshet_private.installation SET format = format + 1")

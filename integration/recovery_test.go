@@ -13,6 +13,7 @@ import (
 )
 
 func TestNodesFollowAPromotedStandby(t *testing.T) {
+	t.Parallel()
 	ctx := context.Background()
 	site := bareSite(t, "wal_level=logical", "fsync=off")
 	admin := connect(t, site.server.URL(site.server.Address, "postgres"))
@@ -66,6 +67,7 @@ func TestNodesFollowAPromotedStandby(t *testing.T) {
 }
 
 func TestAnInvalidatedSlotEndsInARebuild(t *testing.T) {
+	t.Parallel()
 	site := ownSite(t, "wal_level=logical", "fsync=off", "max_slot_wal_keep_size=32MB")
 	db := newSales(t, site)
 	admin := db.direct(t, "postgres")
@@ -82,6 +84,7 @@ func TestAnInvalidatedSlotEndsInARebuild(t *testing.T) {
 }
 
 func TestARestoredDumpRebuildsByItself(t *testing.T) {
+	t.Parallel()
 	for i, source := range []func(testing.TB) *site{walSite, triggerSite} {
 		t.Run([]string{"wal", "trigger"}[i], func(t *testing.T) {
 			// The new server's transaction ids and WAL positions are behind those in the dump, and will pass them.
@@ -112,6 +115,7 @@ func TestARestoredDumpRebuildsByItself(t *testing.T) {
 }
 
 func TestATableThatIsNotRefreshedGivesUpItsBacklog(t *testing.T) {
+	t.Parallel()
 	site := bareSite(t, "wal_level=logical", "fsync=off")
 	require.NoError(t, site.addNode("--max-backlog", "1000"))
 	db := site.newDatabase(t)

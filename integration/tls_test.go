@@ -56,6 +56,7 @@ func securedSite(t *testing.T) (s *site, certificate, key string) {
 }
 
 func TestSCRAMWorksWithTLSOnEitherLegOrBoth(t *testing.T) {
+	t.Parallel()
 	site, postgresCertificate, postgresKey := securedSite(t)
 	certificate, key := site.writeCertificate(t, "node", "node")
 	admin := connect(t, site.server.URL(site.server.Address, "postgres"))
@@ -98,6 +99,7 @@ func TestSCRAMWorksWithTLSOnEitherLegOrBoth(t *testing.T) {
 }
 
 func TestTheCertificateFollowsItsFiles(t *testing.T) {
+	t.Parallel()
 	site := bareSite(t, "fsync=off")
 	certificate, key := site.writeCertificate(t, "node", "first")
 	require.NoError(t, site.addNode("--tls-cert", certificate, "--tls-key", key))
@@ -115,6 +117,7 @@ func TestTheCertificateFollowsItsFiles(t *testing.T) {
 }
 
 func TestTheServiceRolesCertificateVouchesForNoClient(t *testing.T) {
+	t.Parallel()
 	site, _, _ := securedSite(t)
 	certificate, key := site.writeCertificate(t, "service", "service")
 	connect(t, site.server.URL(site.server.Address, "postgres")).exec("ALTER SYSTEM SET ssl_ca_file = '" + certificate + "'")

@@ -163,6 +163,7 @@ func TestARefreshGivesWayBeforeItDeadlocksAMigration(t *testing.T) {
 }
 
 func TestPostgresRefusesTheWorkOfAnEarlierTerm(t *testing.T) {
+	t.Parallel()
 	site := ownSite(t, "wal_level=logical")
 	db := newSales(t, site)
 	db.exec("ALTER STREAM TABLE totals SET (schedule = '20ms')")
@@ -185,6 +186,7 @@ func TestPostgresRefusesTheWorkOfAnEarlierTerm(t *testing.T) {
 }
 
 func TestAnIdleSlotFollowsOtherDatabases(t *testing.T) {
+	t.Parallel()
 	idle, busy := newSales(t, walSite(t)), walSite(t).newDatabase(t)
 	busy.exec("CREATE TABLE filler AS SELECT generate_series(1, 100000)")
 	reached := busy.value("SELECT pg_current_wal_lsn() - 2 * 1024 * 1024")

@@ -77,9 +77,14 @@ BEGIN
             RETURN 'a serializable transaction met an open writer of a source';
         END IF;
     END IF;
-    IF NOT freshet_private.fence(max_wait) THEN
-        RETURN 'capture did not catch up within freshet.max_wait';
-    ELSIF NOT freshet_private.is_current_build(stream.id, stream.build) THEN
+    BEGIN
+        IF NOT freshet_private.fence(max_wait) THEN
+            RETURN 'capture did not catch up within freshet.max_wait';
+        END IF;
+    EXCEPTION WHEN internal_error THEN
+        RETURN 'capture has not resumed since the server was promoted'; -- see repair_sequences
+    END;
+    IF NOT freshet_private.is_current_build(stream.id, stream.build) THEN
         RETURN 'it is being rebuilt';
     ELSIF isolation IN ('repeatable read', 'serializable') THEN
         IF EXISTS (SELECT FROM freshet_private.consumers c, freshet_private.capture_position p

@@ -1,11 +1,32 @@
+-- A standby that is promoted soon after an unlogged sequence was created can be left with an empty page for it.
+CREATE OR REPLACE FUNCTION freshet_private.repair_sequences() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sequence regclass;
+BEGIN
+    FOR sequence IN
+        SELECT oid FROM pg_class WHERE relnamespace = 'freshet_private'::regnamespace AND relkind = 'S' AND relpersistence = 'u'
+    LOOP
+        BEGIN
+            PERFORM pg_sequence_last_value(sequence);
+        EXCEPTION WHEN internal_error THEN
+            EXECUTE format('DROP SEQUENCE %1$s; CREATE UNLOGGED SEQUENCE %1$s MINVALUE 0', sequence);
+        END;
+    END LOOP;
+END $$;
+
 -- When a leader last showed that it was alive.
 CREATE OR REPLACE FUNCTION freshet_internal.leader_seen_at() RETURNS timestamptz
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-RETURN to_timestamp(nullif(pg_sequence_last_value('freshet_private.heartbeat'), 0) / 1000.0);
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_timestamp(nullif(pg_sequence_last_value('freshet_private.heartbeat'), 0) / 1000.0);
+END $$;
 
-CREATE OR REPLACE FUNCTION freshet_private.note_leader_alive() RETURNS bigint
-LANGUAGE sql
-RETURN setval('freshet_private.heartbeat', (1000 * extract(epoch FROM clock_timestamp()))::bigint);
+CREATE OR REPLACE FUNCTION freshet_private.note_leader_alive() RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM setval('freshet_private.heartbeat', (1000 * extract(epoch FROM clock_timestamp()))::bigint);
+END $$;
 
 -- Ends an earlier leader's sessions that hold something which the next one needs: an open transaction, or the
 -- lock on which readers wait for capture. A frozen node would hold them for ever. check_term disarms the rest.
@@ -27,7 +48,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     holder freshet_private.leader;
 BEGIN
-    PERFORM pg_advisory_xact_lock(freshet_internal.lock_class('leader'), 0);
+    PERFORM pg_advisory_xact_lock(freshet_internal.lock_class('leader'), 0), freshet_private.repair_sequences();
     holder := (SELECT l FROM freshet_private.leader l);
     IF freshet_internal.leader_seen_at() > clock_timestamp() - interval '10s' THEN
         IF holder.cluster <> new_cluster THEN

@@ -108,6 +108,7 @@ func (n *Node) leaveWhenUnfit(ctx context.Context) {
 			return
 		case <-resigned:
 			resigned, pause = nil, retryPause
+			n.work.PrepareHandover(ctx)
 		case <-time.After(pause):
 		}
 		if !n.isFit() {

@@ -22,7 +22,7 @@ import (
 
 const (
 	// Followers miss a dead leader after one to three times electionTimeout. A node that is alone waits for nobody.
-	electionTimeout = 300 * time.Millisecond
+	electionTimeout = 200 * time.Millisecond
 	soleTimeout     = 100 * time.Millisecond
 	// lockTimeout is how long to wait for another process to let go of the data folder.
 	lockTimeout   = 2 * time.Second
@@ -44,6 +44,8 @@ type Work interface {
 	// Fit reports whether this node could do that now.
 	Fit() bool
 	Hear(Hint)
+	// PrepareHandover makes the start of the next term quick. It returns soon.
+	PrepareHandover(ctx context.Context)
 }
 
 // Node is this process's member of a cluster.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -128,6 +129,12 @@ func (e *Engine) database(name string) *database {
 		e.databases[name] = &database{name: name}
 	}
 	return e.databases[name]
+}
+
+func (e *Engine) seenDatabases() []*database {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	return slices.Collect(maps.Values(e.databases))
 }
 
 // install gives a database the schema, and tells the leader. Its errors are *pgconn.PgError.

@@ -3,8 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +22,7 @@ const (
 	lastRestart  = 500 * time.Millisecond
 	// discoverInterval is how long a restored database that no client opens goes unnoticed.
 	discoverInterval = time.Minute
+	handoverNotice   = 600 * time.Millisecond
 )
 
 // reign is the work of one term.
@@ -48,10 +47,7 @@ type worker struct {
 func (e *Engine) Lead(ctx context.Context, term catalog.Term) {
 	r := &reign{asked: map[*database]bool{}, keepWorking: func(db *database) { e.keepWorking(ctx, db, term) }}
 	e.reign.Store(r)
-	e.mutex.Lock()
-	seen := slices.Collect(maps.Values(e.databases))
-	e.mutex.Unlock()
-	for _, db := range seen {
+	for _, db := range e.seenDatabases() {
 		if db.known.Load() {
 			r.adopt(db)
 		}
@@ -68,6 +64,19 @@ func (e *Engine) Lead(ctx context.Context, term catalog.Term) {
 	r.over = true
 	r.mutex.Unlock()
 	r.workers.Wait()
+}
+
+// PrepareHandover spares the next leader the WAL that this one has already decoded.
+func (e *Engine) PrepareHandover(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, handoverNotice)
+	defer cancel()
+	var databases sync.WaitGroup
+	for _, db := range e.seenDatabases() {
+		if w := db.worker.Load(); w != nil {
+			databases.Go(func() { _ = w.capture.ShortenReplay(ctx) }) // it only saves time
+		}
+	}
+	databases.Wait()
 }
 
 // adopt makes sure that a database has a worker, and reports whether this node leads.

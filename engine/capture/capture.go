@@ -48,6 +48,8 @@ type Capture struct {
 	layoutsChanged wake.Signal
 	// Word of a reader goes to the flusher and to the stream.
 	flushDue, streamDue wake.Signal
+	// hurried has the stream confirm each position as soon as it may.
+	hurried atomic.Bool
 }
 
 // New checks that the server allows a mode, and adopts it.

@@ -135,6 +135,21 @@ func (c *Capture) resume(ctx context.Context) (slot string, position pglogrepl.L
 	return slot, position, err
 }
 
+// ShortenReplay brings the slot's restart point up to now. The next stream has to decode again from there,
+// and by itself Postgres moves it only every 15 seconds.
+func (c *Capture) ShortenReplay(ctx context.Context) error {
+	c.hurried.Store(true)
+	defer c.hurried.Store(false)
+	var goal string
+	err := c.leader.Pool.QueryRow(ctx, "SELECT (pg_current_wal_lsn() - $1::int)::text", storeEveryBytes).Scan(&goal)
+	for behind := true; err == nil && behind; {
+		if err = c.leader.Pool.QueryRow(ctx, "SELECT freshet_private.offer_restart_point($1::text::pg_lsn)", goal).Scan(&behind); err == nil && behind {
+			err = wake.After(ctx, lazyDelay)
+		}
+	}
+	return err
+}
+
 // connect opens a session that is closed when ctx is done, so that its reads need no context of their own.
 func (c *Capture) connect(ctx context.Context, settings map[string]string) (*pgconn.PgConn, error) {
 	config := &c.leader.Pool.Config().ConnConfig.Config

@@ -109,7 +109,7 @@ func (s *stream) run(ctx context.Context) error {
 		} else if !s.decoder.inTransaction && s.received > s.published && (full || s.awaited && (drained || s.batch.hasRows()) || !now.Before(s.writeAt)) {
 			err = s.write(ctx)
 		}
-		if err == nil && !now.Before(s.reportAt) {
+		if err == nil && (!now.Before(s.reportAt) || s.capture.hurried.Load() && s.toConfirm > s.confirmed && s.received >= s.durableAt) {
 			s.reportAt = now.Add(statusInterval)
 			err = s.report(ctx)
 		}

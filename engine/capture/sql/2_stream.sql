@@ -51,6 +51,16 @@ BEGIN
     RETURN (pg_create_logical_replication_slot(freshet_private.slot_name(), 'pgoutput')).lsn;
 END $$;
 
+-- Returns false once the slot restarts after a position. Until then it has Postgres log its running transactions, which
+-- makes a restart point. Creating a slot is the only way to that which needs no superuser.
+CREATE OR REPLACE FUNCTION freshet_private.offer_restart_point(goal pg_lsn) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_drop_replication_slot((pg_create_logical_replication_slot(slot_name || '_passing', 'pgoutput', true)).slot_name)
+    FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name() AND restart_lsn < goal;
+    RETURN FOUND;
+END $$;
+
 -- Records a gap in capture that ends at a position, or has not ended. No build that depends on WAL survives it.
 CREATE OR REPLACE FUNCTION freshet_private.record_gap(until pg_lsn) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -74,6 +74,7 @@ DECLARE
     reason  text := 'requested';
     pending bigint;
     streamed bigint;
+    timed   boolean;
     done    record;
     took    float8;
 BEGIN
@@ -85,6 +86,12 @@ BEGIN
         SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before, streamed);
     END IF;
     IF way = 'delta' THEN
+        -- Only work on the changes may count as their cost: not a wait for capture, nor a new session's planning.
+        timed := pending >= 1000 AND (NOT for_leader OR (SELECT backend_start FROM pg_stat_get_activity(pg_backend_pid())) < started - interval '5s');
+        IF timed AND stream.fenced AND for_leader THEN
+            PERFORM freshet_private.fence('30s');
+            started := clock_timestamp();
+        END IF;
         BEGIN
             EXECUTE call INTO done USING way;
         EXCEPTION
@@ -120,7 +127,8 @@ BEGIN
         lapsed = false, stateless = done.stateless, streamed_rows = streamed,
         recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN freshet_private.guess_recompute_ms(id, took)
                        ELSE recompute_ms END,
-        ms_per_change = CASE WHEN way = 'delta' AND pending >= 1000 THEN (took / pending + ms_per_change) / 2
+        ms_per_change = CASE WHEN way = 'delta' AND timed THEN (took / pending + ms_per_change) / 2
+                             WHEN way = 'query' THEN greatest(0.97 * ms_per_change, 0.0002) -- so that a delta is measured again some day
                         ELSE ms_per_change END
     WHERE id = stream.id;
     INSERT INTO freshet_private.history

@@ -18,6 +18,7 @@ import (
 
 	"freshet/engine/capture"
 	"freshet/engine/catalog"
+	"freshet/engine/pipeline"
 	"freshet/engine/refresh"
 	"freshet/realtime"
 )
@@ -41,6 +42,8 @@ type Config struct {
 	Capture  capture.Mode
 	// MaxBacklog is the number of pending changes past which a table that is not being refreshed gives them up.
 	MaxBacklog int64
+	// FenceWaited is told how long a reader waited for capture of a database.
+	FenceWaited func(database string, waited time.Duration)
 	// TellLeader has Hear called on the leader. It must not wait.
 	TellLeader func(database string, table uint32)
 }
@@ -64,7 +67,7 @@ type Engine struct {
 func New(ctx context.Context, config Config, log *slog.Logger) (*Engine, error) {
 	config.Upstream = config.Upstream.Copy()
 	maps.Copy(config.Upstream.ConnConfig.RuntimeParams, sessionSettings)
-	code, err := catalog.Assemble(realtime.SQL, capture.SQL, refresh.SQL)
+	code, err := catalog.Assemble(realtime.SQL, capture.SQL, refresh.SQL, pipeline.SQL)
 	if err != nil {
 		return nil, err
 	}

@@ -179,11 +179,12 @@ func (e *Engine) work(ctx context.Context, db *database, term catalog.Term) erro
 	}
 	defer leader.Close()
 	log := e.log.With("database", db.name)
-	capturing, err := capture.New(ctx, leader, e.config.Capture, log)
+	capturing, err := capture.New(ctx, leader, e.config.Capture, func(waited time.Duration) { e.config.FenceWaited(db.name, waited) }, log)
 	if err != nil {
 		return err
 	}
 	scheduler := schedule.New(&refresh.Refresher{Leader: leader, Capture: capturing, MaxBacklog: e.config.MaxBacklog}, log)
+	capturing.Backlogged = scheduler.NoteChanges
 	db.refusal.Store(nil)
 	db.worker.Store(&worker{capturing, scheduler})
 

@@ -36,6 +36,7 @@ func (noStreams) Installed() bool               { return false }
 func (noStreams) Install(context.Context) error { return nil }
 func (noStreams) ExpectChange()                 {}
 func (noStreams) NoteRead(uint32)               {}
+func (noStreams) NoteFallback(_, _ string)      {}
 
 func encoded(messages ...pgproto3.Message) (stream []byte) {
 	for _, message := range messages {

@@ -3,16 +3,20 @@ package proxy
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"freshet/realtime"
 	"freshet/rewrite/syntax"
 )
 
 const (
 	// loadCue is the SQLSTATE of the message with which stream DDL says that a load can be awaited.
-	loadCue           = "FR001"
+	loadCue = "FR001"
+	// fallbackCue is that of the message with which a read says that it has fallen back, and why.
+	fallbackCue       = "FR007"
 	activeTransaction = "25001"
 	failedTransaction = "25P02"
 	syntaxError       = "42601"
@@ -161,20 +165,23 @@ func (s *session) relayError(r *request, body []byte) error {
 }
 
 func (s *session) relayNotice(r *request, body []byte) error {
-	if r.collectLoads || r.convertsBlock {
-		var notice pgproto3.NoticeResponse
-		if err := notice.Decode(body); err != nil {
-			return err
-		}
-		if r.collectLoads && notice.Code == loadCue {
-			s.addLoad(notice.Detail)
-			return nil
-		}
-		if r.convertsBlock && notice.Code == activeTransaction {
-			return nil
-		}
+	var notice pgproto3.NoticeResponse
+	if err := notice.Decode(body); err != nil {
+		return err
 	}
-	s.replies.send('N', body)
+	switch {
+	case notice.Code == fallbackCue && r.statement != nil:
+		for _, table := range r.statement.Reads {
+			if fmt.Sprint(table.OID) == notice.Detail {
+				s.database.NoteFallback(table.Qualified, realtime.Cause(notice.Message))
+			}
+		}
+	case notice.Code == loadCue && r.collectLoads:
+		s.addLoad(notice.Detail)
+	case notice.Code == fallbackCue, notice.Code == activeTransaction && r.convertsBlock:
+	default:
+		s.replies.send('N', body)
+	}
 	return nil
 }
 

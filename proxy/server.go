@@ -40,6 +40,8 @@ type Database interface {
 	Installed() bool
 	// NoteRead says that a stream table is about to be read. With 0, some statement may be about to wait for capture.
 	NoteRead(table uint32)
+	// NoteFallback says that a read of a table could not use its pending changes.
+	NoteFallback(table, cause string)
 	Close()
 }
 
@@ -87,6 +89,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		}
 	}
 }
+
+// Connections returns the number of clients.
+func (s *Server) Connections() int64 { return s.connections.Load() }
 
 func (s *Server) serveClient(ctx, closed context.Context, raw net.Conn) {
 	ctx, hangUp := context.WithCancel(ctx)

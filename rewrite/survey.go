@@ -43,7 +43,7 @@ func (d Dialect) surveyFrom(places tablePlaces, sql []byte, names Names) Survey 
 			survey.noteStatement(scanner)
 		case token.Is(".") && (previous.Is("freshet") || string(previous.Text) == `"freshet"`):
 			survey.NamesSchema = true
-			survey.MayLoad = survey.MayLoad || scanner.Peek().IsAny("create_stream_table", "alter_stream_table")
+			survey.MayLoad = survey.MayLoad || scanner.Peek().IsAny("create_stream_table", "alter_stream_table", "add_refresh_policy", "unfreeze")
 		}
 	}
 	return survey

@@ -101,6 +101,7 @@ func (c *serveCommand) serve(ctx context.Context, log *slog.Logger, started func
 	}
 	maintainer, err := engine.New(ctx, engine.Config{
 		Upstream: upstream, Capture: c.Capture, MaxBacklog: int64(c.MaxBacklog),
+		FenceWaited: func(string, time.Duration) {},
 		TellLeader: func(database string, table uint32) { node.Tell(cluster.Hint{Database: database, Table: table}) },
 	}, log)
 	if err != nil {

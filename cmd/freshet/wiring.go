@@ -12,6 +12,7 @@ import (
 // database fits the engine's handle to the proxy's interface.
 type database struct{ *engine.Handle }
 
+func (d database) NoteFallback(_, _ string) {}
 func (d database) Names() proxy.Names { return d.Handle.Names() }
 
 // work fits the engine to the cluster's interface.

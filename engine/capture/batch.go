@@ -62,6 +62,8 @@ type receipt struct {
 	nextXID uint64
 	// inserted is a position at or after the end of our commit.
 	inserted pglogrepl.LSN
+	// at is in the server's microseconds.
+	at int64
 }
 
 // commit stores the rows together with the position that they reach, and publishes it.
@@ -93,7 +95,8 @@ func readReceipt(row []string, err error) (receipt, error) {
 	}
 	nextXID, xidErr := strconv.ParseUint(row[0], 10, 64)
 	inserted, lsnErr := pglogrepl.ParseLSN(row[1])
-	return receipt{nextXID, inserted}, errors.Join(xidErr, lsnErr)
+	at, timeErr := strconv.ParseInt(row[2], 10, 64)
+	return receipt{nextXID, inserted, at}, errors.Join(xidErr, lsnErr, timeErr)
 }
 
 // write sends a COPY for each source, then more statements, and all the data behind them without waiting.

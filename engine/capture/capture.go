@@ -37,12 +37,16 @@ type Capture struct {
 	leader *catalog.Leader
 	mode   Mode
 	log    *slog.Logger
+	// fenceWaits is told how long each reader that had to wait for the stream did.
+	fenceWaits func(time.Duration)
 
 	// building is held for reading from the moment that a build asks for sources until it is their consumer.
 	building sync.RWMutex
 	// setup serialises changes to sources and to layouts.
-	setup   sync.Mutex
-	layouts atomic.Pointer[layouts]
+	setup sync.Mutex
+	// following is held while the children of a source move, and taken before setup.
+	following sync.Mutex
+	layouts   atomic.Pointer[layouts]
 	// state is nil while the stream starts, and then its error or a nil error.
 	state          atomic.Pointer[error]
 	layoutsChanged wake.Signal
@@ -50,12 +54,14 @@ type Capture struct {
 	flushDue, streamDue wake.Signal
 	// hurried has the stream confirm each position as soon as it may.
 	hurried atomic.Bool
+	// Backlogged is told of the stream tables whose sources have changes in their buffers. Set it before Run.
+	Backlogged func(tables []int32)
 }
 
 // New checks that the server allows a mode, and adopts it.
-func New(ctx context.Context, leader *catalog.Leader, mode Mode, log *slog.Logger) (*Capture, error) {
+func New(ctx context.Context, leader *catalog.Leader, mode Mode, fenceWaits func(time.Duration), log *slog.Logger) (*Capture, error) {
 	var walAvailable bool
-	if err := leader.Call(ctx, &walAvailable, "SELECT freshet_private.wal_available()"); err != nil {
+	if err := leader.Call(ctx, catalog.Into(&walAvailable), "SELECT freshet_private.wal_available()"); err != nil {
 		return nil, err
 	}
 	if !walAvailable && mode == WAL {
@@ -64,7 +70,7 @@ func New(ctx context.Context, leader *catalog.Leader, mode Mode, log *slog.Logge
 		mode = Trigger
 	}
 	c := &Capture{
-		leader: leader, mode: mode, log: log,
+		leader: leader, mode: mode, log: log, fenceWaits: fenceWaits,
 		layoutsChanged: wake.NewSignal(), flushDue: wake.NewSignal(), streamDue: wake.NewSignal(),
 	}
 	return c, leader.Call(ctx, nil, "SELECT freshet_private.adopt_mode($1)", mode)
@@ -75,6 +81,9 @@ func (c *Capture) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.keepStreaming(ctx) })
 	group.Go(func() error { return c.keepTrimming(ctx) })
+	group.Go(func() error {
+		return catalog.Chore{Name: "follow changes to sources", Interval: trimInterval, Rest: catalog.LongRest}.Repeat(ctx, c.log, c.review)
+	})
 	return group.Wait()
 }
 
@@ -97,44 +106,50 @@ func (c *Capture) Cover(ctx context.Context, table int32, consume func() error) 
 	if err != nil {
 		return err
 	}
-	fromWAL := false
 	for _, need := range needs {
-		streamed, err := c.coverTable(ctx, need.Relation, need.Columns)
-		if err != nil {
-			return err
+		source, err := c.coverTable(ctx, need.Relation, need.Columns)
+		if err == nil {
+			err = c.awaitWriters(ctx, source)
 		}
-		fromWAL = fromWAL || streamed
-	}
-	if fromWAL {
-		if err := c.awaitStream(ctx); err != nil {
+		if err == nil && len((*c.layouts.Load())[need.Relation]) > 0 {
+			err = c.awaitStream(ctx)
+		}
+		if err == nil {
+			err = c.followFamily(ctx, source)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return consume()
 }
 
-func (c *Capture) coverTable(ctx context.Context, relation uint32, columns []int16) (streamed bool, err error) {
+func (c *Capture) coverTable(ctx context.Context, relation uint32, columns []int16) (source int32, err error) {
 	c.setup.Lock()
 	defer c.setup.Unlock()
 	if c.mode != Trigger {
 		if err := c.leader.Call(ctx, nil, "SELECT freshet_private.create_publication()"); err != nil {
-			return false, err
+			return 0, err
 		}
 	}
-	if err := c.leader.Call(ctx, nil, "SELECT freshet_private.capture_table($1::oid, $2, $3)", relation, columns, c.mode); err != nil {
-		return false, err
+	err = c.leader.Call(ctx, catalog.Into(&source), "SELECT freshet_private.capture_table($1::oid, $2, $3)", relation, columns, c.mode)
+	return source, err
+}
+
+// awaitWriters returns once a source's present columns and children are captured from every transaction that a
+// snapshot does not see. A commit is streamed before snapshots see it, and may have met the old layout.
+func (c *Capture) awaitWriters(ctx context.Context, source int32) error {
+	c.setup.Lock()
+	defer c.setup.Unlock()
+	var members []int32
+	err := c.leader.Call(ctx, catalog.Into(&members), "SELECT array_agg(id) FROM freshet_private.members WHERE source = $1 AND NOT settled", source)
+	if err == nil {
+		err = c.loadLayouts(ctx)
 	}
-	if err := c.loadLayouts(ctx); err != nil {
-		return false, err
+	if err != nil {
+		return err
 	}
-	source := (*c.layouts.Load())[relation]
-	if source == nil || source.writersAwaited {
-		return source != nil, nil
-	}
-	// A commit is streamed before snapshots see it. One decoded with the old layout must be visible to the load.
-	err = c.leader.Call(ctx, nil, "SELECT freshet_private.lock_briefly($1::oid, 'SHARE')", relation)
-	source.writersAwaited = err == nil
-	return true, err
+	return c.forEach(ctx, members, "SELECT freshet_private.settle_member($1)")
 }
 
 const streamPollInterval = 2 * time.Millisecond

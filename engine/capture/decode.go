@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/jackc/pglogrepl"
 )
@@ -36,7 +35,13 @@ type unstorable map[int32]pglogrepl.LSN
 // relation is a table as the stream last described it.
 type relation struct {
 	columns []column
-	layout  *layout
+	// routes has an entry for each layout of the table, in their order.
+	routes []route
+}
+
+// route leads a table's rows into one buffer.
+type route struct {
+	layout *layout
 	// positions gives each buffer column's place in a tuple. usable is false if one is missing.
 	positions []int
 	usable    bool
@@ -57,6 +62,8 @@ type event struct {
 	// reached is the position up to which everything has been decoded, or zero.
 	reached pglogrepl.LSN
 	fence   bool
+	// waitingSince is when the fence's reader began to wait, in the server's microseconds.
+	waitingSince int64
 }
 
 func (d *decoder) decode(message []byte, current *layouts) (event, error) {
@@ -74,7 +81,12 @@ func (d *decoder) decode(message []byte, current *layouts) (event, error) {
 		return event{reached: pglogrepl.LSN(binary.BigEndian.Uint64(body[9:]))}, nil
 	case kind == pglogrepl.MessageTypeMessage && len(body) >= 9:
 		if !d.inTransaction {
-			return event{pglogrepl.LSN(binary.BigEndian.Uint64(body[1:])), bytes.HasPrefix(body[9:], []byte(fencePrefix))}, nil
+			content, fence := bytes.CutPrefix(body[9:], []byte(fencePrefix))
+			found := event{reached: pglogrepl.LSN(binary.BigEndian.Uint64(body[1:])), fence: fence}
+			if fence && len(content) == 4+8 { // its length, and a timestamptz
+				found.waitingSince = int64(binary.BigEndian.Uint64(content[4:]))
+			}
+			return found, nil
 		}
 	case kind == pglogrepl.MessageTypeRelation:
 		columns, err := readColumns(body[4:])
@@ -84,7 +96,7 @@ func (d *decoder) decode(message []byte, current *layouts) (event, error) {
 		return event{}, d.decodeRow(kind, body)
 	case kind == pglogrepl.MessageTypeTruncate && len(body) >= 5 && len(body)%4 == 1:
 		for id := range slices.Chunk(body[5:], 4) {
-			if source := d.layouts[binary.BigEndian.Uint32(id)]; source != nil {
+			for _, source := range d.layouts[binary.BigEndian.Uint32(id)] {
 				d.appendMarker(source)
 			}
 		}
@@ -102,44 +114,41 @@ func widen(xid uint32, recent uint64) uint64 {
 
 func (d *decoder) decodeRow(kind pglogrepl.MessageType, body []byte) (err error) {
 	id := binary.BigEndian.Uint32(body)
-	source, table := d.layouts[id], d.relations[id]
-	if source == nil {
+	sources, table := d.layouts[id], d.relations[id]
+	if len(sources) == 0 {
 		return nil
 	} else if table == nil {
 		return fmt.Errorf("the replication stream did not describe table %d", id)
 	}
-	table.adopt(source)
 	body = body[4:]
-	hasOld := len(body) > 0 && body[0] == 'O'
-	if d.commitAt <= d.markersUntil[source.Source] || !table.usable || kind != pglogrepl.MessageTypeInsert && !hasOld {
-		d.appendMarker(source)
-		return nil
-	}
-	width := len(table.columns)
+	hasOld, hasNew := len(body) > 0 && body[0] == 'O', kind != pglogrepl.MessageTypeDelete
+	whole := hasOld || kind == pglogrepl.MessageTypeInsert
 	if hasOld {
-		if d.before, body, err = readTuple(d.before[:0], body, width); err != nil {
-			return err
+		d.before, body, err = readTuple(d.before[:0], body, len(table.columns))
+	}
+	if whole && hasNew && err == nil {
+		d.after, _, err = readTuple(d.after[:0], body, len(table.columns))
+	}
+	if err != nil {
+		return err
+	}
+	for _, route := range table.routesTo(sources) {
+		if !whole || !route.usable || d.commitAt <= d.markersUntil[route.layout.Source] {
+			d.appendMarker(route.layout)
+		} else if kind != pglogrepl.MessageTypeUpdate || d.completeUpdate(route) {
+			if hasOld {
+				d.appendRow(route, "-1", d.before)
+			}
+			if hasNew {
+				d.appendRow(route, "1", d.after)
+			}
 		}
-	}
-	if kind != pglogrepl.MessageTypeDelete {
-		if d.after, _, err = readTuple(d.after[:0], body, width); err != nil {
-			return err
-		}
-	}
-	if kind == pglogrepl.MessageTypeUpdate && !d.completeUpdate(table) {
-		return nil
-	}
-	if hasOld {
-		d.appendRow(table, "-1", d.before)
-	}
-	if kind != pglogrepl.MessageTypeDelete {
-		d.appendRow(table, "1", d.after)
 	}
 	return nil
 }
 
 // completeUpdate takes untouched TOAST values from the old row, and reports whether a column in use changed.
-func (d *decoder) completeUpdate(table *relation) (changed bool) {
+func (d *decoder) completeUpdate(table route) (changed bool) {
 	for _, i := range table.positions {
 		if d.after[i].kind == pglogrepl.TupleDataTypeToast {
 			d.after[i] = d.before[i]
@@ -149,15 +158,19 @@ func (d *decoder) completeUpdate(table *relation) (changed bool) {
 	return changed
 }
 
-func (r *relation) adopt(source *layout) {
-	if r.layout == source {
-		return
+func (r *relation) routesTo(sources []*layout) []route {
+	if slices.EqualFunc(r.routes, sources, func(known route, source *layout) bool { return known.layout == source }) {
+		return r.routes
 	}
-	r.layout, r.positions = source, nil
-	for i, name := range source.Names {
-		r.positions = append(r.positions, slices.Index(r.columns, column{string(name), source.Types[i]}))
+	r.routes = nil
+	for _, source := range sources {
+		var positions []int
+		for i, name := range source.Names {
+			positions = append(positions, slices.Index(r.columns, column{string(name), source.Types[i]}))
+		}
+		r.routes = append(r.routes, route{source, positions, !slices.Contains(positions, -1)})
 	}
-	r.usable = !slices.Contains(r.positions, -1)
+	return r.routes
 }
 
 // readColumns reads a table's description after its OID. pglogrepl's decoder panics on a short one.
@@ -198,54 +211,4 @@ func readTuple(values []value, body []byte, width int) (_ []value, rest []byte, 
 		values = append(values, next)
 	}
 	return values, body, nil
-}
-
-func (d *decoder) appendRow(table *relation, weight string, values []value) {
-	for _, i := range table.positions {
-		if values[i].kind == pglogrepl.TupleDataTypeToast {
-			d.appendMarker(table.layout)
-			return
-		}
-	}
-	rows := d.batch.rowsOf(table.layout)
-	text := append(append(strconv.AppendUint(rows.text, d.xid, 10), '\t'), weight...)
-	for _, i := range table.positions {
-		if text = append(text, '\t'); values[i].kind == pglogrepl.TupleDataTypeNull {
-			text = append(text, `\N`...)
-		} else {
-			text = appendEscaped(text, values[i].text)
-		}
-	}
-	d.batch.extend(rows, append(text, '\n'))
-}
-
-func (d *decoder) appendMarker(source *layout) {
-	rows := d.batch.rowsOf(source)
-	if rows.marked == d.xid {
-		return
-	}
-	rows.marked = d.xid
-	text := append(strconv.AppendUint(rows.text, d.xid, 10), "\t0"...)
-	for range source.Attnums {
-		text = append(text, "\t\\N"...)
-	}
-	d.batch.extend(rows, append(text, '\n'))
-}
-
-func appendEscaped(text, raw []byte) []byte {
-	for _, c := range raw {
-		switch c {
-		case '\\':
-			text = append(text, `\\`...)
-		case '\t':
-			text = append(text, `\t`...)
-		case '\n':
-			text = append(text, `\n`...)
-		case '\r':
-			text = append(text, `\r`...)
-		default:
-			text = append(text, c)
-		}
-	}
-	return text
 }

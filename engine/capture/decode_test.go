@@ -37,7 +37,7 @@ func rowMessage(kind byte, tuples ...[]byte) []byte {
 func newDecoder() *decoder {
 	return &decoder{
 		batch: &batch{}, xid: 9, commitAt: 1, inTransaction: true,
-		layouts:   layouts{1: {Attnums: []int16{2}, Names: [][]byte{[]byte("body")}, Types: []uint32{25}}},
+		layouts:   layouts{1: {{Attnums: []int16{2}, Names: [][]byte{[]byte("body")}, Types: []uint32{25}}}},
 		relations: map[uint32]*relation{1: {columns: []column{{"id", 23}, {"body", 25}}}},
 	}
 }
@@ -53,7 +53,7 @@ func TestRowsBecomeCopyText(t *testing.T) {
 		d := newDecoder()
 		_, err := d.decode(message, &d.layouts)
 		require.NoError(t, err)
-		require.Equal(t, want, string(d.batch.rowsOf(d.layouts[1]).text))
+		require.Equal(t, want, string(d.batch.rowsOf(d.layouts[1][0]).text))
 	}
 }
 
@@ -80,7 +80,7 @@ func FuzzDecode(f *testing.F) {
 		if _, err := d.decode(first, &d.layouts); err == nil {
 			_, _ = d.decode(second, &d.layouts)
 		}
-		for row := range strings.Lines(string(d.batch.rowsOf(d.layouts[1]).text)) {
+		for row := range strings.Lines(string(d.batch.rowsOf(d.layouts[1][0]).text)) {
 			require.Regexp(t, `^\d+\t(0|1|-1)\t[^\t\r\n]*\n$`, row)
 		}
 	})

@@ -6,31 +6,44 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 )
 
-// layout says which columns of a table go into its buffer.
+// layout says how the rows of one table go into one source's buffer.
 type layout struct {
-	Relation uint32
-	Source   int32
-	Attnums  []int16
+	Relation       uint32
+	Source, Member int32
+	// Child is set unless the table is the source itself. Commits before Since are then none of its changes.
+	Child   bool
+	Since   pglogrepl.LSN
+	Attnums []int16
 	// Names are in the server's encoding, as in WAL.
 	Names [][]byte
 	Types []uint32
-
-	// writersAwaited is set once no open transaction can predate this layout. Capture.setup guards it.
-	writersAwaited bool
+	// MarkerTimes are the values that markers have in TimeColumn, if they have any.
+	TimeColumn  int16
+	MarkerTimes []string
 }
 
-// layouts holds the sources captured from WAL, by the OID of their table. A map is never changed, only replaced.
-type layouts map[uint32]*layout
+// layouts holds what is captured from WAL, by the OID of the table. A map is never changed, only replaced.
+type layouts map[uint32][]*layout
 
 func (l *layout) copyStatement() string {
 	var columns strings.Builder
+	if l.Child {
+		columns.WriteString(", origin")
+	}
 	for _, attnum := range l.Attnums {
 		fmt.Fprintf(&columns, ", a%d", attnum)
 	}
 	return fmt.Sprintf("COPY freshet_private.s%d_buffer (xid, w%s) FROM STDIN", l.Source, &columns)
+}
+
+func (c *Capture) reloadLayouts(ctx context.Context) error {
+	c.setup.Lock()
+	defer c.setup.Unlock()
+	return c.loadLayouts(ctx)
 }
 
 // loadLayouts reads the sources again. The caller holds c.setup.
@@ -40,14 +53,16 @@ func (c *Capture) loadLayouts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := layouts{}
+	next, current := layouts{}, c.layouts.Load()
 	for _, fresh := range loaded {
-		next[fresh.Relation] = fresh
-		if current := c.layouts.Load(); current != nil {
-			if old := (*current)[fresh.Relation]; old != nil && old.Source == fresh.Source && slices.Equal(old.Attnums, fresh.Attnums) {
-				next[fresh.Relation] = old
+		if current != nil {
+			for _, old := range (*current)[fresh.Relation] {
+				if old.Member == fresh.Member && slices.Equal(old.Attnums, fresh.Attnums) {
+					fresh = old
+				}
 			}
 		}
+		next[fresh.Relation] = append(next[fresh.Relation], fresh)
 	}
 	c.layouts.Store(&next)
 	c.layoutsChanged.Send()

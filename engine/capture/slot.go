@@ -68,10 +68,7 @@ func isDataError(err error) bool {
 
 // streamWhileNeeded returns nil when the need for a slot has come or gone.
 func (c *Capture) streamWhileNeeded(ctx context.Context, markersUntil unstorable) error {
-	c.setup.Lock()
-	err := c.loadLayouts(ctx)
-	c.setup.Unlock()
-	if err != nil {
+	if err := c.reloadLayouts(ctx); err != nil {
 		return err
 	}
 	if len(*c.layouts.Load()) == 0 {
@@ -111,11 +108,11 @@ func (c *Capture) awaitLayouts(ctx context.Context, some bool) error {
 // resume returns the slot and where to stream from. If the slot cannot continue the buffers without
 // a gap, it makes a new one and has the stream tables rebuilt.
 func (c *Capture) resume(ctx context.Context) (slot string, position pglogrepl.LSN, err error) {
-	if err := c.leader.Call(ctx, &slot, "SELECT freshet_private.slot_name()"); err != nil {
+	if err := c.leader.Call(ctx, catalog.Into(&slot), "SELECT freshet_private.slot_name()"); err != nil {
 		return "", 0, err
 	}
 	var stored *string
-	if err := c.leader.Call(ctx, &stored, "SELECT freshet_private.resume_position()::text FROM freshet_private.evict_slot_holder()"); err != nil {
+	if err := c.leader.Call(ctx, catalog.Into(&stored), "SELECT freshet_private.resume_position()::text FROM freshet_private.evict_slot_holder()"); err != nil {
 		return "", 0, err
 	}
 	if stored == nil {

@@ -47,6 +47,8 @@ type stream struct {
 	awaited, followUp             bool
 	writeAt, reportAt, alertUntil time.Time
 	deadline                      time.Time
+	// waiting holds when each of those readers began to.
+	waiting []int64
 }
 
 func (c *Capture) stream(ctx context.Context, markersUntil unstorable) error {
@@ -168,6 +170,9 @@ func (s *stream) handle(data []byte) error {
 		if event.fence {
 			s.awaited, s.followUp = true, true
 		}
+		if event.waitingSince != 0 {
+			s.waiting = append(s.waiting, event.waitingSince)
+		}
 		return err
 	case len(data) > 0 && data[0] == pglogrepl.PrimaryKeepaliveMessageByteID:
 		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
@@ -200,6 +205,10 @@ func (s *stream) write(ctx context.Context) error {
 	if stores {
 		s.stored = s.received
 	}
+	for _, since := range s.waiting {
+		s.capture.fenceWaits(time.Duration(receipt.at-since) * time.Microsecond)
+	}
+	s.waiting = s.waiting[:0]
 	if s.toConfirm == s.confirmed {
 		s.toConfirm, s.durableAt = s.stored, receipt.inserted
 	}

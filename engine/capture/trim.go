@@ -7,14 +7,14 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"freshet/engine/catalog"
-	"freshet/engine/wake"
 )
 
 const trimInterval = 500 * time.Millisecond
 
 // consumption is the frontiers of a source's consumers, as one snapshot saw them.
 type consumption struct {
-	Source int32
+	Source    int32
+	Consumers []int32
 	// Frontiers is empty if nothing consumes the source.
 	Frontiers []string
 	// Loading is set while some consumer is being loaded, and so may come to need any row.
@@ -23,30 +23,32 @@ type consumption struct {
 	SeenAt string
 }
 
-// keepTrimming deletes the changes that no reader can still need, and releases what nothing consumes.
-func (c *Capture) keepTrimming(ctx context.Context) error {
-	waiting := map[int32]consumption{}
-	for {
-		if err := wake.After(ctx, trimInterval); err != nil {
-			return err
-		}
-		if err := c.trim(ctx, waiting); catalog.IsDeposed(err) {
-			return err
-		} else if err != nil && !catalog.IsTransient(err) && ctx.Err() == nil {
-			c.log.Warn("cannot trim change buffers", "error", err)
-		}
-	}
+// trimmer deletes the changes that no reader can still need.
+type trimmer struct {
+	*Capture
+	waiting map[int32]consumption
+	// quietAt is a snapshot on which every buffer was empty.
+	quietAt string
 }
 
-func (c *Capture) trim(ctx context.Context, waiting map[int32]consumption) error {
-	for source, earlier := range waiting {
+func (c *Capture) keepTrimming(ctx context.Context) error {
+	t := &trimmer{Capture: c, waiting: map[int32]consumption{}}
+	return catalog.Chore{Name: "trim change buffers", Interval: trimInterval}.Repeat(ctx, c.log, t.trim)
+}
+
+func (c *trimmer) trim(ctx context.Context) error {
+	var snapshot string
+	if err := c.leader.Pool.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&snapshot); err != nil || snapshot == c.quietAt {
+		return err
+	}
+	for source, earlier := range c.waiting {
 		var trimmed bool
-		err := c.leader.Call(ctx, &trimmed, "SELECT freshet_private.trim($1, $2::text[]::pg_snapshot[], $3::text::xid8)", source, earlier.Frontiers, earlier.SeenAt)
+		err := c.leader.Call(ctx, catalog.Into(&trimmed), "SELECT freshet_private.trim($1, $2::text[]::pg_snapshot[], $3::text::xid8)", source, earlier.Frontiers, earlier.SeenAt)
 		if err != nil {
 			return err
 		}
 		if trimmed {
-			delete(waiting, source)
+			delete(c.waiting, source)
 		}
 	}
 	rows, _ := c.leader.Pool.Query(ctx, "SELECT * FROM freshet_private.consumption()")
@@ -54,30 +56,14 @@ func (c *Capture) trim(ctx context.Context, waiting map[int32]consumption) error
 	if err != nil {
 		return err
 	}
+	if len(current) == 0 {
+		c.quietAt = snapshot
+	}
 	for _, source := range current {
-		if _, queued := waiting[source.Source]; !queued && !source.Loading && len(source.Frontiers) > 0 {
-			waiting[source.Source] = source
+		c.Backlogged(source.Consumers)
+		if _, queued := c.waiting[source.Source]; !queued && !source.Loading && len(source.Frontiers) > 0 {
+			c.waiting[source.Source] = source
 		}
 	}
-	return c.release(ctx)
-}
-
-func (c *Capture) release(ctx context.Context) error {
-	var sources []int32
-	if err := c.leader.Call(ctx, &sources, "SELECT freshet_private.sources_to_release()"); err != nil {
-		return err
-	}
-	if len(sources) == 0 || !c.building.TryLock() {
-		return nil
-	}
-	defer c.building.Unlock()
-	c.setup.Lock()
-	defer c.setup.Unlock()
-	for _, source := range sources {
-		err := c.leader.Call(ctx, nil, "SELECT freshet_private.release_source($1)", source)
-		if err != nil && !catalog.IsTransient(err) {
-			return err
-		}
-	}
-	return c.loadLayouts(ctx)
+	return nil
 }

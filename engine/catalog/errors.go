@@ -33,5 +33,5 @@ func IsTransient(err error) bool {
 	_, refused := errors.AsType[*pgconn.ConnectError](err)
 	_, broken := errors.AsType[net.Error](err)
 	return refused || broken || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed) ||
-		HasCode(err, "55P03", "40P01", "40001", "57014", "57P01", "57P02")
+		HasCode(err, "55P03", "40P01", "40001", "57014", "57P01", "57P02", "FR006")
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"freshet/engine/wake"
@@ -15,7 +16,7 @@ import (
 
 const (
 	// LeaderSessions bounds the pool of a database's leader.
-	LeaderSessions = 6
+	LeaderSessions = 8
 	beatInterval   = time.Second
 	// beatTimeout ends a claim whose session has gone silent, so that the next one starts on new connections.
 	beatTimeout = 5 * time.Second
@@ -138,15 +139,41 @@ func Rest(ctx context.Context, session *pgx.Conn, pause time.Duration) (notified
 // resetSession undoes the settings that a user's function may have left in our session.
 const resetSession = "RESET ALL"
 
-// Call runs one statement under the term in a single round trip, and scans its row into result unless that is nil.
-func (l *Leader) Call(ctx context.Context, result any, sql string, args ...any) error {
+// Into returns the reader of a row into some pointers.
+func Into(targets ...any) func(pgx.Row) error {
+	return func(row pgx.Row) error { return row.Scan(targets...) }
+}
+
+// Call runs one statement under the term in a single round trip, and has its row read unless read is nil.
+func (l *Leader) Call(ctx context.Context, read func(pgx.Row) error, sql string, args ...any) error {
 	var batch pgx.Batch
 	batch.Queue(l.CheckTerm)
-	if call := batch.Queue(sql, args...); result != nil {
-		call.QueryRow(func(row pgx.Row) error { return row.Scan(result) })
+	if call := batch.Queue(sql, args...); read != nil {
+		call.QueryRow(read)
 	}
 	batch.Queue(resetSession)
 	return l.Pool.SendBatch(ctx, &batch).Close()
+}
+
+// Attempt does work for the object with some id, and passes a failure that is the object's own to the SQL function record.
+// The message may quote a row value, so it goes no further than the catalog.
+func (l *Leader) Attempt(ctx context.Context, work func() error, record string, id int32) error {
+	started := time.Now()
+	err := work()
+	if err == nil || ctx.Err() != nil || IsTransient(err) || IsDeposed(err) {
+		return err
+	}
+	code, message := "XX000", err.Error()
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
+		if code, message = failure.Code, failure.Message; failure.Hint != "" {
+			message += "\nHINT: " + failure.Hint
+		}
+	}
+	var recorded bool
+	if err := l.Call(ctx, Into(&recorded), "SELECT "+record+"($1, $2, $3, $4)", id, started, code, message); err != nil || !recorded {
+		return err
+	}
+	return fmt.Errorf("SQLSTATE %s; its last_error has the message", code)
 }
 
 // Transact runs work in a transaction under the term.

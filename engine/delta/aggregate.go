@@ -96,6 +96,7 @@ func (c *compiler) folded(input *relation, keys []string, calls []foldedCall) *r
 	}
 	gone := c.newArray("gone", s.table)
 	c.emit(input.condition(), g.steps(input, s, gone)...)
+	c.recomputeSpan(input, s, gone, keys, g.partials)
 
 	columns := slices.Concat(keys, mapped(calls, func(call foldedCall) string { return call.name }))
 	state := c.present(s)

@@ -29,7 +29,11 @@ type Query struct {
 	// Clocked is set if the query reads the time.
 	Clocked                  bool
 	Aggregates, SetReturning []string
-	Relations                []Source
+	// Timescale names the functions that it calls of TimescaleDB.
+	Timescale []string
+	// Freezes is set if the stored rows of old buckets must stay as they are.
+	Freezes   bool
+	Relations []Source
 }
 
 // Source is a table or view that the query reads, directly or through a view.
@@ -42,15 +46,16 @@ type Source struct {
 	Used    []Column
 	Indexed []string
 	Rows    int64
-	// Buffers has one entry for each physical table: the table itself, its partitions or its children.
-	Buffers []Buffer
+	Buffer  Buffer
 }
 
-// Buffer is the change buffer of one physical table.
+// Buffer holds the changes of a table and its children.
 type Buffer struct {
-	Source      int
-	Own, Fenced bool
-	Attnums     map[string]int
+	Source  int
+	Fenced  bool
+	Attnums map[string]int
+	// TimeColumn names the column by whose ranges the table is partitioned, if it is.
+	TimeColumn string
 }
 
 // Planner answers questions about generated SQL, which only Postgres can.
@@ -70,6 +75,7 @@ type Program struct {
 	// RecomputeReason is set if every change recomputes the whole query.
 	RecomputeReason string
 	Explanation     []Line
+	Shape           Shape
 }
 
 // Line is one row of EXPLAIN STREAM TABLE.
@@ -92,10 +98,11 @@ func Compile(query Query, planner Planner) (program Program, err error) {
 	c := &compiler{
 		query: query, planner: planner, types: map[string]Column{}, depth: map[string]int{}, subqueries: map[string]*subquery{},
 		clocks:  map[string]*pg.Node{},
-		indexed: map[string]bool{}, isArray: map[string]bool{}, buckets: map[string]bucket{},
+		indexed: map[string]bool{}, isArray: map[string]bool{}, buckets: map[string]bucket{}, spans: map[string]*span{},
 		emitted: emitted{views: map[string]view{}, built: map[string]*relation{}},
 	}
 	c.definition = query.View
+	c.attempt(c.readShape)
 	reason := query.Untracked
 	if reason == "" {
 		reason = c.attempt(func() { c.maintainResult(c.compileTop()) })
@@ -117,6 +124,9 @@ type compiler struct {
 	subqueries map[string]*subquery
 	clocks     map[string]*pg.Node
 	buckets    map[string]bucket
+	// spans has an entry for each scanned column by which its table is partitioned.
+	spans map[string]*span
+	shape Shape
 	// indexed holds the columns of sources that lead an index.
 	indexed, isArray map[string]bool
 	fetches          []*fetch

@@ -20,6 +20,8 @@ type fetch struct {
 	read, columns []string
 	filter        []*pg.Node
 	into          array
+	// span is set if the table is partitioned by a column in read.
+	span *span
 }
 
 // fetched returns a relation whose delta comes straight from the buffers.
@@ -36,10 +38,21 @@ func (c *compiler) dropUnusedFetches() {
 	c.fetches = slices.DeleteFunc(c.fetches, func(f *fetch) bool { return !slices.Contains(used, f.into.name) })
 }
 
+// settleSpans keeps the spans that the program can recompute.
+func (c *compiler) settleSpans() (kept []*span) {
+	for _, f := range c.fetches {
+		if f.span != nil && !c.absorbed(f.span) {
+			f.span = nil
+		} else if f.span != nil && !slices.Contains(kept, f.span) {
+			kept = append(kept, f.span)
+			c.explain("partitions of "+f.Qualified, "one that is dropped, truncated or loaded in bulk has only the buckets in its range recomputed")
+		}
+	}
+	return kept
+}
+
 func (c *compiler) fenced() bool {
-	return slices.ContainsFunc(c.query.Relations, func(s Source) bool {
-		return slices.ContainsFunc(s.Buffers, func(b Buffer) bool { return b.Fenced })
-	})
+	return slices.ContainsFunc(c.query.Relations, func(s Source) bool { return s.Buffer.Fenced })
 }
 
 // changesFunction returns the function that reads the buffers for the owner, who has no right to them.
@@ -52,28 +65,31 @@ func (c *compiler) changesFunction() string {
 	var results, steps []string
 	for _, f := range c.fetches {
 		results = append(results, "OUT "+f.into.name+" "+f.into.element+"[]")
-		var buffers []string
-		for _, buffer := range f.Buffers {
-			if buffer.Own || !f.only {
-				buffers = append(buffers, fmt.Sprintf("SELECT %s FROM freshet_private.s%d_buffer\nWHERE %s",
-					list(each(f.read, func(name string) string { return fmt.Sprintf("a%d AS %s", buffer.Attnums[c.types[name].Name], name) }), "w"), buffer.Source, pending))
+		buffered := fmt.Sprintf("freshet_private.s%d_buffer\nWHERE %s", f.Buffer.Source, pending)
+		if f.only {
+			buffered += " AND origin IS NULL"
+		}
+		stop := when("unsent", fmt.Sprintf("RAISE '%% was truncated or altered, or lost a partition', %s USING ERRCODE = 'FR003';", syntax.QuoteText(f.Qualified)))
+		if f.span != nil {
+			if result := "OUT " + f.span.variable + " " + c.types[f.span.column].Builtin + "[]"; !slices.Contains(results, result) {
+				results = append(results, result)
 			}
+			steps = append(steps, f.span.find(buffered, fmt.Sprint("a", f.Buffer.Attnums[f.Buffer.TimeColumn])), stop)
+			buffered += " AND w <> 0 AND NOT whole"
 		}
-		if len(buffers) == 0 {
-			continue
-		}
-		from := "(" + indent(strings.Join(buffers, "\nUNION ALL ")) + ") d"
+		from := "(" + indent(fmt.Sprintf("SELECT %s FROM %s",
+			list(each(f.read, func(name string) string { return fmt.Sprintf("a%d AS %s", f.Buffer.Attnums[c.types[name].Name], name) }), "w"), buffered)) + ") d"
 		if len(f.filter) > 0 {
 			from += where(conjunction(f.filter) + " OR w = 0")
 		}
 		net := c.netted(f.columns, from, "bool_or(w = 0) AS marked", "sum(w::int) <> 0 OR bool_or(w = 0)")
-		steps = append(steps, fmt.Sprintf("SELECT %s, bool_or(marked) FROM (%s) q\nINTO %s, unsent;", f.into.gather(list(list(f.columns...), "w")), indent(net), f.into.name),
-			when("unsent", fmt.Sprintf("RAISE '%% was truncated or altered', %s USING ERRCODE = 'FR003';", syntax.QuoteText(f.Qualified))))
+		steps = append(steps, fmt.Sprintf("SELECT %s, bool_or(marked) FROM (%s) q\nINTO %s, unsent;", f.into.gather(list(list(f.columns...), "w")), indent(net), f.into.name), stop)
 	}
 	return fmt.Sprintf(`CREATE FUNCTION %s(%s)
 LANGUAGE plpgsql %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off AS %s`,
-		c.object("changes"), list("frontier pg_snapshot", "snapshot pg_snapshot", "OUT unsent boolean", list(results...)), volatility,
+		c.object("changes"), list("frontier pg_snapshot", "snapshot pg_snapshot", "bulk boolean", "OUT unsent boolean", list(results...)), volatility,
 		syntax.QuoteText(block([]string{
+			"whole boolean;",
 			"unseen CONSTANT xid8 := pg_snapshot_xmax(frontier);",
 			"running CONSTANT xid8[] := string_to_array(split_part(frontier::text, ':', 3), ',');",
 		}, steps)))

@@ -31,10 +31,10 @@ func (c *compiler) matching(input *relation, set keySet) string {
 	rows := input.name
 	for _, key := range set.keys {
 		equal, null = append(equal, fmt.Sprintf("k.%[1]s %[2]s i.%[1]s", key, c.types[key].Equal)), append(null, key+" IS NOT DISTINCT FROM NULL")
-		if b, isBucket := c.buckets[key]; isBucket && slices.Contains(input.columns, b.column) {
-			searched, equal = append(searched, b.column), append(equal, b.covers(key, c.types[b.column].Builtin))
+		if b, isBucket := c.buckets[key]; isBucket && slices.Contains(input.columns, b.column()) {
+			searched, equal = append(searched, b.column()), append(equal, b.covers("k."+key, "k."+key, c.types[b.column()].Builtin))
 			// Postgres expects a join on a range to match a ninth of the table, and would scan it all.
-			if c.indexed[b.column] && !slices.ContainsFunc(set.keys, func(other string) bool { return c.indexed[other] }) {
+			if c.indexed[b.column()] && !slices.ContainsFunc(set.keys, func(other string) bool { return c.indexed[other] }) {
 				rows = fmt.Sprintf("(SELECT i.* FROM (SELECT DISTINCT %[1]s FROM %[2]s) k,\nLATERAL (SELECT * FROM %[3]s i WHERE i.%[1]s = k.%[1]s AND %[4]s LIMIT ALL) i LIMIT ALL)",
 					key, set.rows(), input.name, equal[len(equal)-1])
 			}
@@ -62,6 +62,7 @@ func (c *compiler) partitioned(input *relation, keys, columns []string, over fun
 		c.collect(touched.array, fmt.Sprintf("SELECT DISTINCT %s, 1 FROM %s", list(keys...), input.deltaRows("d"))),
 		c.fetch(s, gone, fmt.Sprintf("%s k, LATERAL (SELECT ctid, * FROM %s s WHERE %s OFFSET 0) s", touched.rows(), s.table, c.sameGroup("k.", "s.", keys))),
 		c.collect(s.add, over(c.matching(input, touched))))
+	c.recomputeSpan(input, s, gone, keys, over)
 	return c.replaced(s, gone)
 }
 

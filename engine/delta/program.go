@@ -2,8 +2,11 @@ package delta
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"freshet/rewrite/syntax"
 )
@@ -16,6 +19,9 @@ func (c *compiler) newResult(columns []string) {
 		values = append(values, baseValue(c.types[name])+" AS "+name)
 	}
 	c.result = &store{table: c.query.Table, columns: columns, rows: fmt.Sprintf("(SELECT ctid, %s FROM %s)", list(values...), c.query.Table)}
+	if thawed := c.thawed(columns); thawed != "" {
+		c.result.rows = "(SELECT * FROM " + c.result.rows + " stored" + where(thawed) + ")"
+	}
 	c.result.hide, c.result.add = c.newArray("hide", "tid"), c.newArray("add", c.object("result"))
 }
 
@@ -32,6 +38,9 @@ func (c *compiler) maintainResult(top *relation) {
 			casts = append(casts, output{c.newName("c"), parseExpression(top.columns[i] + "::" + column.Type + column.Collate)})
 		}
 		top = c.hold(c.project(top, nil, casts))
+	}
+	if thawed := c.thawed(top.columns); thawed != "" {
+		top = c.hold(c.project(top, []*pg.Node{parseExpression(thawed)}, passThrough(top.columns)))
 	}
 	c.newResult(top.columns)
 	c.result.name = top.name
@@ -55,6 +64,8 @@ func (c *compiler) recomputeResult(reason string) {
 
 func (c *compiler) program(recomputeReason string) Program {
 	c.dropUnusedFetches()
+	spans := c.settleSpans()
+	c.shape.Ranged = len(spans) > 0
 	setup := slices.Clone(c.rowTypes)
 	for _, f := range c.fetches {
 		setup = append(setup, fmt.Sprintf("CREATE TYPE %s AS (%s)", f.into.element, list(c.declare(f.columns), "w bigint")))
@@ -65,14 +76,14 @@ func (c *compiler) program(recomputeReason string) Program {
 	setup = append(setup,
 		fmt.Sprintf("CREATE TYPE %s AS (%s)", c.result.add.element, c.declare(c.result.columns)),
 		fmt.Sprintf("CREATE TYPE %s AS (%s)", c.object("change"), list(
-			"snapshot pg_snapshot, changes bigint, hide tid[], add "+c.result.add.element+"[]",
+			"snapshot pg_snapshot, changes bigint, ranged boolean, hide tid[], add "+c.result.add.element+"[]",
 			each(c.stores, func(s *store) string { return fmt.Sprintf("%s tid[], %s %s[]", s.hide.name, s.add.name, s.table) }))),
-		c.changesFunction(), c.deltaFunction(), c.indexFunction())
+		c.changesFunction(), c.deltaFunction(spans), c.indexFunction())
 	setup = append(setup, c.loadFunctions()...)
 	if len(c.lines) == 0 {
 		c.explain("query", "each changed row is filtered and projected by itself")
 	}
-	return Program{Setup: setup, Refresh: c.refreshBody(), RecomputeReason: recomputeReason, Explanation: c.lines}
+	return Program{Setup: setup, Refresh: c.refreshBody(), RecomputeReason: recomputeReason, Explanation: c.lines, Shape: c.shape}
 }
 
 // workMem lets a delta or a difference be netted without spilling to disk.
@@ -84,9 +95,9 @@ func block(variables, steps []string) string {
 
 // deltaFunction is stable, so all of it runs on the snapshot of the statement that calls it.
 // Arrays would be copied to each parallel worker, and their lack of statistics makes sorting them look cheaper than hashing.
-func (c *compiler) deltaFunction() string {
+func (c *compiler) deltaFunction(spans []*span) string {
 	variables := []string{"snapshot CONSTANT pg_snapshot := pg_current_snapshot();", "fetched record;", "changes bigint := 0;", "setting text;", "expected bigint;"}
-	steps := []string{fmt.Sprintf("fetched := %s(frontier, snapshot);", c.object("changes"))}
+	steps := []string{fmt.Sprintf("fetched := %s(frontier, snapshot, bulk);", c.object("changes"))}
 	if len(c.fetches) == 0 {
 		steps = nil
 	}
@@ -96,9 +107,16 @@ func (c *compiler) deltaFunction() string {
 		steps = append(steps, when("fetched."+f.into.filled(),
 			fmt.Sprintf("%[1]s := fetched.%[1]s;\nchanges := changes + cardinality(%[1]s);", name)))
 	}
+	ranged := []string{"false"}
+	for _, column := range slices.Sorted(maps.Keys(c.spans)) {
+		variables = append(variables, c.spans[column].variable+" "+c.types[column].Builtin+"[];")
+	}
+	for _, s := range spans {
+		steps, ranged = append(steps, fmt.Sprintf("%[1]s := fetched.%[1]s;", s.variable)), append(ranged, s.variable+" IS NOT NULL")
+	}
 	results := each(append([]*store{c.result}, c.stores...), func(s *store) string { return s.hide.name + ", " + s.add.name })
-	steps = slices.Concat(steps, c.steps, []string{"setting := freshet_internal.plan_afresh(false);", fmt.Sprintf("RETURN ROW(snapshot, changes, %s)::%s;", results, c.object("change"))})
-	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot) RETURNS %s\nLANGUAGE plpgsql STABLE\n"+
+	steps = slices.Concat(steps, c.steps, []string{"setting := freshet_internal.plan_afresh(false);", fmt.Sprintf("RETURN ROW(snapshot, changes, %s, %s)::%s;", strings.Join(ranged, " OR "), results, c.object("change"))})
+	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot, bulk boolean) RETURNS %s\nLANGUAGE plpgsql STABLE\n"+
 		"SET max_parallel_workers_per_gather = 0 SET enable_mergejoin = off SET work_mem = '"+workMem+"' AS %s",
 		c.object("delta"), c.object("change"), syntax.QuoteText(block(append(variables, c.variables...), steps)))
 }

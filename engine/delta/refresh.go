@@ -10,8 +10,8 @@ import (
 // refreshBody returns the function that applies a delta or recomputes, as the owner.
 func (c *compiler) refreshBody() string {
 	apply := []string{
-		fmt.Sprintf("SELECT * FROM %s(freshet_internal.fenced_frontier(%d)) INTO change;", c.object("delta"), c.query.ID),
-		"snapshot := change.snapshot;", "changes := change.changes;",
+		fmt.Sprintf("SELECT * FROM %s(freshet_internal.fenced_frontier(%d), way = 'range') INTO change;", c.object("delta"), c.query.ID),
+		"snapshot := change.snapshot;", "changes := change.changes;", "ranged := change.ranged;",
 		"inserted := coalesce(cardinality(change.add), 0);", "deleted := coalesce(cardinality(change.hide), 0);",
 		applyChange(c.result.table, "hide", "add"),
 	}
@@ -22,8 +22,8 @@ func (c *compiler) refreshBody() string {
 	return block([]string{"change " + c.object("change") + ";", "setting text;"}, []string{
 		fmt.Sprintf("setting := set_config('freshet.refreshing', %s::regclass::oid::text, true);", syntax.QuoteText(c.query.Table)),
 		fmt.Sprintf("stateless := way = 'query' AND %t;", len(c.stores) > 0),
-		when("way <> 'delta'", "SET LOCAL random_page_cost TO DEFAULT;", "SET LOCAL work_mem = '"+workMem+"';"),
-		"IF way = 'delta' THEN\n    " + shift(strings.Join(apply, "\n")),
+		when("way IN ('query', 'load')", "SET LOCAL random_page_cost TO DEFAULT;", "SET LOCAL work_mem = '"+workMem+"';"),
+		"IF way IN ('delta', 'range') THEN\n    " + shift(strings.Join(apply, "\n")),
 		"ELSIF way = 'query' THEN",
 		"    EXECUTE " + syntax.QuoteText(c.loadStatement(nil, c.reconcile(c.object("query")+"() q"))) + results,
 		fmt.Sprintf("ELSIF NOT EXISTS (SELECT FROM %s) THEN", c.query.Table),
@@ -64,8 +64,9 @@ func (c *compiler) loadFunctions() []string {
 }
 
 func (c *compiler) definingQuery() string {
-	return fmt.Sprintf("SELECT %s FROM %s q (%s)",
-		each(c.result.columns, func(name string) string { return name + "::" + c.types[name].Type }), c.definition, list(c.result.columns...))
+	return fmt.Sprintf("SELECT %s FROM %s q (%s)%s",
+		each(c.result.columns, func(name string) string { return name + "::" + c.types[name].Type }), c.definition, list(c.result.columns...),
+		where(c.thawed(c.result.columns)))
 }
 
 // loadStatement recomputes some state tables and the stream table in one statement, and so on one snapshot.
@@ -76,7 +77,7 @@ func (c *compiler) loadStatement(stores []*store, writeResult string) string {
 		writes = append(writes, fmt.Sprintf("clear_%[1]s AS (DELETE FROM %[2]s),\nfill_%[1]s AS (INSERT INTO %[2]s SELECT * FROM %[1]s)", s.name, s.table))
 	}
 	return "\n" + c.complete("WITH "+strings.Join(append(writes, writeResult), ",\n")+
-		"\nSELECT pg_current_snapshot(), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)", loading)
+		fmt.Sprintf("\nSELECT freshet_internal.snapshot_in_step(%d), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)", c.query.ID), loading)
 }
 
 func (c *compiler) fill() string {

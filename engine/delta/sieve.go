@@ -10,7 +10,7 @@ import (
 
 func isClockCall(node *pg.Node) bool {
 	call := node.GetFuncCall()
-	return node.GetSqlvalueFunction() != nil ||
+	return node.GetSqlvalueFunction() != nil || functionName(call) == "cagg_watermark" ||
 		len(call.GetFuncname()) == 1 && slices.Contains([]string{"now", "transaction_timestamp", "statement_timestamp"}, functionName(call))
 }
 

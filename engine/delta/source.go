@@ -43,6 +43,11 @@ func (c *compiler) scan(source *Source, only bool, wanted []string) *relation {
 		from = "ONLY " + from
 	}
 	name := c.define("source", columns, "SELECT "+each(columns, func(name string) string { return baseValue(c.types[name]) + " AS " + name })+" FROM "+from)
+	f := fetch{Source: source, only: only, read: columns}
+	if i := slices.IndexFunc(columns, func(column string) bool { return c.types[column].Name == source.Buffer.TimeColumn }); i >= 0 && !only {
+		f.span = &span{scan: name, column: columns[i], variable: "span_" + columns[i]}
+		c.spans[columns[i]] = f.span
+	}
 	return c.fetched(relation{
 		name: name, source: name, columns: columns,
 		index: func(searched []string) {
@@ -51,7 +56,7 @@ func (c *compiler) scan(source *Source, only bool, wanted []string) *relation {
 				c.explain("missing index", fmt.Sprintf("CREATE INDEX ON %s (%s);", source.Qualified, each(names, syntax.QuoteName)))
 			}
 		},
-	}, fetch{Source: source, only: only, read: columns})
+	}, f)
 }
 
 // anyChange returns the condition that a table has changed in the columns in use.

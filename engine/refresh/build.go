@@ -29,8 +29,8 @@ func (r *Refresher) build(ctx context.Context, table int32) error {
 		if err != nil {
 			return err
 		}
-		_, err = tx.Exec(ctx, "SELECT freshet_private.install_build($1, $2, $3, $4, nullif($5, ''), $6)",
-			table, program.Setup, program.Refresh, query.Untracked == "", program.RecomputeReason, program.Explanation)
+		_, err = tx.Exec(ctx, "SELECT freshet_private.install_build($1, $2, $3, $4, nullif($5, ''), $6, $7)",
+			table, program.Setup, program.Refresh, query.Untracked == "", program.RecomputeReason, program.Explanation, program.Shape)
 		return err
 	})
 }

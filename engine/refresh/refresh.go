@@ -4,12 +4,8 @@ package refresh
 import (
 	"context"
 	"embed"
-	"errors"
-	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"freshet/engine/capture"
 	"freshet/engine/catalog"
@@ -31,41 +27,33 @@ type Refresher struct {
 	MaxBacklog int64
 }
 
-// Tend builds and loads a stream table if it needs that, and refreshes it if at least threshold changes
-// are pending. A threshold of zero never refreshes. A failure that is the table's own is recorded on it.
-func (r *Refresher) Tend(ctx context.Context, table int32, threshold int) error {
-	started := time.Now()
-	err := r.tend(ctx, table, threshold)
-	if err == nil || ctx.Err() != nil || catalog.IsTransient(err) || catalog.IsDeposed(err) {
-		return err
-	}
-	code, message := "XX000", err.Error()
-	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
-		if code, message = failure.Code, failure.Message; failure.Hint != "" {
-			message += "\nHINT: " + failure.Hint
-		}
-	}
-	var recorded bool
-	if err := r.Leader.Call(ctx, &recorded, "SELECT freshet_private.record_failure($1, $2, $3, $4)", table, started, code, message); err != nil || !recorded {
-		return err
-	}
-	// The message may quote a row value, so it goes no further than the catalog.
-	return fmt.Errorf("SQLSTATE %s; see last_error in freshet.stream_tables", code)
-}
-
-func (r *Refresher) tend(ctx context.Context, table int32, threshold int) error {
-	const visit = "SELECT freshet_private.tend($1, nullif($2, 0))"
+// Tend builds and loads a stream table if it needs that, and refreshes it if at least threshold changes are pending.
+// A threshold of zero never refreshes. It reports whether there was nothing to do.
+func (r *Refresher) Tend(ctx context.Context, table int32, threshold int) (idle bool, err error) {
 	if threshold == 1 {
 		r.Capture.ExpectReader()
 	}
 	var found string
-	if err := r.Leader.Call(ctx, &found, visit, table, threshold); err != nil || found != "unbuilt" {
-		return err
+	visit := func() error {
+		return r.Leader.Call(ctx, catalog.Into(&found), "SELECT freshet_private.tend($1, nullif($2, 0))", table, threshold)
 	}
-	if err := r.Capture.Cover(ctx, table, func() error { return r.build(ctx, table) }); err != nil {
-		return err
-	}
-	return r.Leader.Call(ctx, nil, visit, table, threshold)
+	err = r.Leader.Attempt(ctx, func() error {
+		err := visit()
+		switch {
+		case err != nil:
+		case found == "unbuilt":
+			err = r.Capture.Cover(ctx, table, func() error { return r.build(ctx, table) })
+		case found == "out of step":
+			err = r.Capture.Follow(ctx, table)
+		default:
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		return visit()
+	}, "freshet_private.record_failure", table)
+	return err == nil && found == "idle", err
 }
 
 // Sweep drops what is left of dropped stream tables and past builds.
@@ -75,15 +63,17 @@ func (r *Refresher) Sweep(ctx context.Context) error {
 
 // ShedBacklogs applies MaxBacklog, and returns the names of the tables that were past it.
 func (r *Refresher) ShedBacklogs(ctx context.Context) (shed []string, err error) {
-	err = r.Leader.Call(ctx, &shed, "SELECT freshet_private.shed_backlogs($1)", r.MaxBacklog)
+	err = r.Leader.Call(ctx, catalog.Into(&shed), "SELECT freshet_private.shed_backlogs($1)", r.MaxBacklog)
 	return shed, err
 }
 
-// Vacuum trims the history and reclaims the dead rows of refreshes and trimmed buffers.
+// TrimHistory forgets old refreshes.
+func (r *Refresher) TrimHistory(ctx context.Context) error {
+	return r.Leader.Call(ctx, nil, "SELECT freshet_private.trim_history($1)", keptHistory)
+}
+
+// Vacuum reclaims the dead rows of refreshes and trimmed buffers.
 func (r *Refresher) Vacuum(ctx context.Context) error {
-	if err := r.Leader.Call(ctx, nil, "SELECT freshet_private.trim_history($1)", keptHistory); err != nil {
-		return err
-	}
 	rows, _ := r.Leader.Pool.Query(ctx, "SELECT freshet_private.bloated_tables()")
 	bloated, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	for _, table := range bloated {

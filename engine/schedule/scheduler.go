@@ -1,12 +1,11 @@
-// Package schedule decides when the leader refreshes each stream table.
+// Package schedule decides when the leader refreshes each stream table and runs each pipeline.
 package schedule
 
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +22,7 @@ var tablesSQL string
 
 const (
 	// maxVisits leaves sessions of the leader's pool free for capture and upkeep.
-	maxVisits      = catalog.LeaderSessions - 2
+	maxVisits      = catalog.LeaderSessions - maxRuns - 2
 	upkeepInterval = 2 * time.Second
 )
 
@@ -32,16 +31,18 @@ type Scheduler struct {
 	refresher *refresh.Refresher
 	log       *slog.Logger
 	changed   wake.Signal
+	pipelines *pipelines
 
 	mutex sync.Mutex
 	// tables is keyed by the OID of the stream table.
 	tables map[uint32]*timetable
+	byID   map[int32]*timetable
 	visits int
 }
 
 // New returns a scheduler that has not started.
 func New(refresher *refresh.Refresher, log *slog.Logger) *Scheduler {
-	return &Scheduler{refresher: refresher, log: log, changed: wake.NewSignal(), tables: map[uint32]*timetable{}}
+	return &Scheduler{refresher: refresher, log: log, changed: wake.NewSignal(), pipelines: newPipelines(refresher.Leader, log)}
 }
 
 // NoteRead has a table refreshed early for a while, so that its readers find little pending.
@@ -57,6 +58,18 @@ func (s *Scheduler) NoteRead(relation uint32) {
 	}
 }
 
+// NoteChanges says that some tables have changes in their buffers.
+func (s *Scheduler) NoteChanges(ids []int32) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for _, id := range ids {
+		if table := s.byID[id]; table != nil && table.dormant {
+			table.dormant = false
+			s.changed.Send()
+		}
+	}
+}
+
 // Run refreshes until ctx is done or the leader is deposed.
 func (s *Scheduler) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
@@ -67,12 +80,19 @@ func (s *Scheduler) Run(ctx context.Context) error {
 			}
 			select {
 			case <-s.refresher.Leader.Changed:
+				s.pipelines.changed.Send()
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
 	})
-	group.Go(func() error { return s.keepUp(ctx) })
+	group.Go(func() error { return s.pipelines.run(ctx) })
+	group.Go(func() error {
+		return catalog.Chore{Name: "vacuum", Interval: upkeepInterval}.Repeat(ctx, s.log, s.refresher.Vacuum)
+	})
+	group.Go(func() error {
+		return catalog.Chore{Name: "tidy up", Interval: upkeepInterval, Rest: catalog.LongRest}.Repeat(ctx, s.log, s.tidy)
+	})
 	for ctx.Err() == nil {
 		select {
 		case <-time.After(s.dispatch(ctx, group)):
@@ -92,14 +112,14 @@ func (s *Scheduler) reload(ctx context.Context) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	known := s.tables
-	s.tables = map[uint32]*timetable{}
+	s.tables, s.byID = map[uint32]*timetable{}, map[int32]*timetable{}
 	for _, fresh := range definitions {
 		table := known[fresh.Relation]
 		if table == nil || table.ID != fresh.ID {
 			table = &timetable{}
 		}
 		table.redefine(fresh)
-		s.tables[fresh.Relation] = table
+		s.tables[fresh.Relation], s.byID[fresh.ID] = table, table
 	}
 	s.changed.Send()
 	return nil
@@ -110,17 +130,14 @@ func (s *Scheduler) dispatch(ctx context.Context, group *errgroup.Group) time.Du
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	for s.visits < maxVisits {
-		idle := slices.DeleteFunc(slices.Collect(maps.Values(s.tables)), func(t *timetable) bool { return t.busy })
-		if len(idle) == 0 {
-			break
+		var table *timetable
+		at, threshold := time.Now().Add(lookInterval), 0
+		for _, other := range s.tables {
+			if otherAt, otherThreshold := other.next(len(s.tables)); !other.busy && otherAt.Before(at) {
+				table, at, threshold = other, otherAt, otherThreshold
+			}
 		}
-		table := slices.MinFunc(idle, func(a, b *timetable) int {
-			first, _ := a.next()
-			second, _ := b.next()
-			return first.Compare(second)
-		})
-		at, threshold := table.next()
-		if wait := time.Until(at); wait > 0 {
+		if wait := time.Until(at); wait > 0 || table == nil {
 			return wait
 		}
 		table.busy = true
@@ -133,7 +150,7 @@ func (s *Scheduler) dispatch(ctx context.Context, group *errgroup.Group) time.Du
 
 func (s *Scheduler) visit(ctx context.Context, table *timetable, target definition, threshold int) error {
 	started := time.Now()
-	err := s.refresher.Tend(ctx, target.ID, threshold)
+	idle, err := s.refresher.Tend(ctx, target.ID, threshold)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if ctx.Err() != nil || catalog.IsDeposed(err) {
@@ -142,25 +159,14 @@ func (s *Scheduler) visit(ctx context.Context, table *timetable, target definiti
 	if err != nil && table.retry == 0 && !catalog.IsTransient(err) {
 		s.log.Warn("refresh failed", "stream_table", target.Name, "error", err)
 	}
-	table.visited(started, threshold, err != nil)
+	table.visited(started, threshold, idle, err != nil)
 	s.visits--
 	s.changed.Send()
 	return nil
 }
 
-func (s *Scheduler) keepUp(ctx context.Context) error {
-	for {
-		if err := wake.After(ctx, upkeepInterval); err != nil {
-			return err
-		}
-		for _, chore := range []func(context.Context) error{s.refresher.Sweep, s.shedBacklogs, s.refresher.Vacuum, s.reload} {
-			if err := chore(ctx); catalog.IsDeposed(err) {
-				return err
-			} else if err != nil && !catalog.IsTransient(err) && ctx.Err() == nil {
-				s.log.Warn("upkeep failed", "error", err)
-			}
-		}
-	}
+func (s *Scheduler) tidy(ctx context.Context) error {
+	return errors.Join(s.refresher.Sweep(ctx), s.shedBacklogs(ctx), s.refresher.TrimHistory(ctx), s.reload(ctx))
 }
 
 func (s *Scheduler) shedBacklogs(ctx context.Context) error {

@@ -18,19 +18,47 @@ const (
 	restFactor   = 2
 	firstRetry   = 100 * time.Millisecond
 	lastRetry    = 5 * time.Second
+	// lookShare is what each dormant table adds to the time between two looks at one, so that many cost no more than a few.
+	lookShare = 100 * time.Millisecond
 )
+
+// cadence is a schedule as the catalog gives it.
+type cadence struct {
+	Schedule string
+	// Interval is nil for cron lines and 'manual'.
+	Interval *time.Duration
+	TimeZone string
+}
+
+func (c cadence) equal(other cadence) bool {
+	return c.Schedule == other.Schedule && (c.Interval == nil) == (other.Interval == nil) && (c.Interval == nil || *c.Interval == *other.Interval)
+}
+
+// after returns the first scheduled time after another, or the zero time.
+func (c cadence) after(last time.Time) time.Time {
+	if c.Interval != nil {
+		return last.Add(*c.Interval)
+	}
+	line, err := cron.ParseStandard(c.Schedule)
+	if err != nil {
+		return time.Time{} // 'manual'
+	}
+	zone, err := time.LoadLocation(c.TimeZone)
+	if err != nil {
+		zone = time.UTC // a POSIX-style offset
+	}
+	return line.Next(last.In(zone))
+}
 
 // definition is what the catalog says of a stream table.
 type definition struct {
 	ID       int32
 	Relation uint32
 	Name     string
-	Schedule string
-	// Interval is nil for cron lines and 'manual'.
-	Interval  *time.Duration
-	TimeZone  string
-	RealTime  bool
-	Loaded    bool
+	cadence
+	RealTime, Loaded bool
+	// Restless is set if it can need a refresh while its buffers are empty.
+	Restless  bool
 	Refreshed time.Time
 }
 
@@ -43,36 +71,22 @@ type timetable struct {
 	lastVisit       time.Time
 	lastTook, retry time.Duration
 	readUntil       time.Time
+	// dormant is set from a visit that found nothing to do until word of a change or a read.
+	dormant bool
 }
 
 func (t *timetable) redefine(fresh definition) {
-	changed := t.Schedule != fresh.Schedule || (t.Interval == nil) != (fresh.Interval == nil) || t.Interval != nil && *t.Interval != *fresh.Interval
+	changed := !t.equal(fresh.cadence)
 	if !fresh.Loaded && t.retry == 0 {
-		t.lastVisit = time.Time{}
+		t.lastVisit, t.dormant = time.Time{}, false
 	}
 	if t.definition = fresh; changed {
-		t.due = t.after(fresh.Refreshed)
+		t.due, t.dormant = t.after(fresh.Refreshed), false
 	}
 }
 
-// after returns the first scheduled refresh after a time.
-func (t *timetable) after(last time.Time) time.Time {
-	if t.Interval != nil {
-		return last.Add(*t.Interval)
-	}
-	line, err := cron.ParseStandard(t.Schedule)
-	if err != nil {
-		return time.Time{} // 'manual'
-	}
-	zone, err := time.LoadLocation(t.TimeZone)
-	if err != nil {
-		zone = time.UTC // a POSIX-style offset
-	}
-	return line.Next(last.In(zone))
-}
-
-// next returns when to visit, and how many pending changes then call for a refresh; zero means none do.
-func (t *timetable) next() (at time.Time, threshold int) {
+// next returns when to visit one of so many tables, and how many pending changes then call for a refresh; zero means none do.
+func (t *timetable) next(tables int) (at time.Time, threshold int) {
 	automatic := t.Schedule != "manual"
 	if t.retry > 0 {
 		if automatic {
@@ -81,20 +95,27 @@ func (t *timetable) next() (at time.Time, threshold int) {
 		return t.lastVisit.Add(t.retry), threshold
 	}
 	at = t.lastVisit.Add(lookInterval)
+	due := t.due
+	if t.dormant {
+		at = t.lastVisit.Add(max(lookInterval, time.Duration(tables)*lookShare))
+		if t.Interval != nil && *t.Interval >= lookInterval && due.Before(at) {
+			due = at
+		}
+	}
 	if t.RealTime && automatic {
 		threshold = backlog
 		if early := t.lastVisit.Add(max(readInterval, restFactor*t.lastTook)); early.Before(t.readUntil) && early.Before(at) {
 			at, threshold = early, 1
 		}
 	}
-	if !t.due.IsZero() && !t.due.After(at) {
-		return t.due, 1
+	if !due.IsZero() && !due.After(at) {
+		return due, 1
 	}
 	return at, threshold
 }
 
-func (t *timetable) visited(started time.Time, threshold int, failed bool) {
-	t.busy, t.lastVisit = false, time.Now()
+func (t *timetable) visited(started time.Time, threshold int, idle, failed bool) {
+	t.busy, t.lastVisit, t.dormant = false, time.Now(), idle && !t.Restless
 	t.lastTook = t.lastVisit.Sub(started)
 	if failed {
 		t.retry = min(max(2*t.retry, firstRetry), lastRetry)

@@ -19,10 +19,10 @@ BEGIN
     -- The block always ends in an exception, which releases its locks and restores lock_timeout.
     BEGIN
         IF current_setting('server_version_num')::int >= 170000 THEN
-            ignored := pg_logical_emit_message(false, 'freshet fence', '', true);
+            ignored := pg_logical_emit_message(false, 'freshet fence', timestamptz_send(clock_timestamp()), true);
         ELSE
             ignored := pg_advisory_xact_lock_shared(freshet_internal.lock_class('reader waits'), 0);
-            ignored := pg_logical_emit_message(false, 'freshet fence', '');
+            ignored := pg_logical_emit_message(false, 'freshet fence', timestamptz_send(clock_timestamp()));
         END IF;
         WHILE captured < target AND clock_timestamp() < deadline LOOP
             ignored := set_config('lock_timeout',
@@ -49,6 +49,18 @@ BEGIN
                      AND (anyone OR pid = pg_backend_pid()));
 END $$;
 
+-- Whether a source has been truncated, rewritten or given other partitions since the transaction's snapshot.
+-- A query sees that at once, though the snapshot shows the catalog as it was.
+CREATE OR REPLACE FUNCTION freshet_private.was_restructured(stream freshet_private.stream_tables) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_class WHERE oid = ANY (freshet_private.source_tables(stream))
+                   AND relkind = 'r' AND pg_relation_filenode(oid) IS DISTINCT FROM relfilenode)
+        OR EXISTS (SELECT FROM freshet_private.sources s JOIN pg_class c ON c.oid = relation
+                   WHERE relation = ANY (stream.families) AND relkind = 'p'
+                     AND children <> ARRAY(SELECT relid::oid FROM pg_partition_tree(relation) WHERE isleaf ORDER BY 1));
+END $$;
+
 -- Runs on a fresh snapshot under READ COMMITTED, and so notices a slot lost while the reader waited.
 CREATE OR REPLACE FUNCTION freshet_private.is_current_build(target int, expected int) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -61,7 +73,6 @@ CREATE OR REPLACE FUNCTION freshet_private.await_changes(stream freshet_private.
 RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     isolation CONSTANT text := current_setting('transaction_isolation');
-    source    regclass;
 BEGIN
     IF NOT stream.fenced THEN
         RETURN NULL;
@@ -70,10 +81,9 @@ BEGIN
     END IF;
     IF isolation = 'serializable' THEN
         -- Stored rows stand in for the sources, so later writers must conflict with us as if we had scanned them.
-        FOREACH source IN ARRAY stream.captured_tables LOOP
-            EXECUTE format('SELECT FROM ONLY %s TABLESAMPLE SYSTEM (0)', source);
-        END LOOP;
-        IF freshet_private.has_writer(stream.captured_tables, true) THEN
+        PERFORM freshet_private.run_as_owner(stream.id, format('SELECT NULL::json FROM %s TABLESAMPLE SYSTEM (0)', freshet_internal.qualified(source)))
+        FROM unnest(stream.captured_tables) source;
+        IF freshet_private.has_writer(freshet_private.source_tables(stream), true) THEN
             RETURN 'a serializable transaction met an open writer of a source';
         END IF;
     END IF;

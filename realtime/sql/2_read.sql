@@ -23,7 +23,8 @@ LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT freshet_private.count_pending(target, 
 -- since a frontier, or by the fallback because of an obstacle. nested says that the read is inside a function,
 -- and forced that the table's policies bind its owner.
 CREATE OR REPLACE FUNCTION freshet_internal.plan_read(
-    target int, build int, relation regclass, nested boolean, may_read boolean, forced boolean, OUT frontier pg_snapshot, OUT obstacle text)
+    target int, build int, relation regclass, nested boolean, may_read boolean, forced boolean,
+    OUT frontier pg_snapshot, OUT obstacle text, OUT rosters text)
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     known  record;
@@ -32,6 +33,7 @@ BEGIN
     SELECT s, p.frontier, p.data_timestamp, p.stateless
     INTO known FROM freshet_private.stream_tables s JOIN freshet_private.progress p USING (id) WHERE id = target;
     stream := known.s;
+    rosters := freshet_private.rosters(stream.families);
     IF stream.materialized_only OR current_setting('freshet.max_staleness', true) <> ''
        AND known.data_timestamp > clock_timestamp() - freshet_private.interval_setting('freshet.max_staleness', '0') THEN
         RETURN;
@@ -49,9 +51,11 @@ BEGIN
         obstacle := stream.recompute_reason;
     ELSIF NOT freshet_private.is_built(stream) THEN
         obstacle := 'the definition of a source changed';
+    ELSIF rosters IS NULL OR current_setting('transaction_isolation') <> 'read committed' AND freshet_private.was_restructured(stream) THEN
+        obstacle := 'a source was truncated or its partitions changed';
     -- Triggers capture a transaction's own writes too, but only when each statement ends.
     ELSIF pg_current_xact_id_if_assigned() IS NOT NULL AND (stream.fenced OR nested)
-          AND freshet_private.has_writer(stream.captured_tables, false) THEN
+          AND freshet_private.has_writer(freshet_private.source_tables(stream), false) THEN
         obstacle := 'this transaction has written to a source';
     ELSE
         obstacle := freshet_private.await_changes(stream, freshet_private.interval_setting('freshet.max_wait', '2s'));
@@ -63,12 +67,23 @@ BEGIN
     END IF;
 END $$;
 
+-- Volatile, so that it sees DDL that came after the reader's snapshot, as the delta's searches of the sources do.
+CREATE OR REPLACE FUNCTION freshet_internal.has_rosters(target int, expected text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM freshet_private.stream_tables WHERE id = target AND freshet_private.rosters(families) = expected);
+END $$;
+
 -- Applies freshet.on_fallback. Returns whether to run the query.
 CREATE OR REPLACE FUNCTION freshet_internal.fall_back(relation regclass, obstacle text) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     choice CONSTANT text := coalesce(nullif(lower(btrim(current_setting('freshet.on_fallback', true))), ''), 'recompute');
 BEGIN
+    -- The proxy counts this message and keeps it from the client.
+    IF strpos(current_query(), 'freshet_pending_1 AS MATERIALIZED') > 0 THEN
+        RAISE INFO '%', obstacle USING ERRCODE = 'FR007', DETAIL = relation::oid;
+    END IF;
     IF choice = 'stale' THEN
         RAISE NOTICE 'stream table % returns its stored rows: %', relation, obstacle;
     ELSIF choice = 'error' THEN

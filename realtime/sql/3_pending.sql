@@ -14,6 +14,9 @@ DECLARE
     stack  pg_catalog.text;
     nested boolean;
 BEGIN
+    IF freshet_internal.is_current($1) THEN
+        RETURN;
+    END IF;
     GET DIAGNOSTICS stack = PG_CONTEXT;
     nested := pg_catalog.strpos(stack, pg_catalog.chr(10)) OPERATOR(pg_catalog.>) 0;
     RETURN QUERY SELECT * FROM freshet_internal.pending($1, nested);
@@ -64,11 +67,13 @@ DECLARE
     with_delta CONSTANT text := CASE WHEN stream.fingerprint IS NOT NULL AND stream.tracked THEN format($body$
     IF plan.frontier IS NOT NULL THEN
         BEGIN
-            change := freshet_internal.t%s_b%s_delta(plan.frontier);
+            change := freshet_internal.t%s_b%s_delta(plan.frontier, false);
+            IF plan.rosters <> '' AND (change.changes > 0 OR change.ranged OR %4$s) AND NOT freshet_internal.has_rosters(%1$s, plan.rosters) THEN
+                plan.obstacle := 'a source was truncated or its partitions changed';
+            END IF;
         EXCEPTION WHEN OTHERS THEN
             -- The message may quote a source's row.
-            plan.obstacle := CASE WHEN SQLSTATE = 'FR003' OR pg_has_role(freshet_internal.caller(), current_user, 'USAGE') THEN SQLERRM
-                             ELSE 'computing them failed with SQLSTATE ' || SQLSTATE END;
+            plan.obstacle := CASE WHEN SQLSTATE = 'FR003' THEN SQLERRM ELSE 'computing them failed with SQLSTATE ' || SQLSTATE END;
         END;
         IF plan.obstacle IS NULL THEN
             IF change.hide IS NOT NULL OR change.add IS NOT NULL THEN
@@ -77,7 +82,7 @@ DECLARE
             END IF;
             RETURN;
         END IF;
-    END IF;$body$, stream.id, stream.build, stream.relation) END;
+    END IF;$body$, stream.id, stream.build, stream.relation, stream.clocked::text) END;
 BEGIN
     PERFORM freshet_private.define_as_owner(stream,
         format('pending(%s, relation regclass, nested boolean, may_read boolean)', stream.relation),
@@ -88,10 +93,11 @@ DECLARE
 BEGIN
     plan := freshet_internal.plan_read(%1$s, %2$s, relation, nested, may_read, row_security_active(relation));%3$s
     IF plan.obstacle IS NOT NULL AND freshet_internal.fall_back(relation, plan.obstacle) THEN
-        RETURN QUERY EXECUTE format('SELECT ctid, NULL::%%1$s FROM %%1$s UNION ALL SELECT NULL, ROW(q.*)::%%1$s FROM %%2$s q',
-                                    freshet_internal.qualified(relation), %4$L);
+        RETURN QUERY EXECUTE format('SELECT ctid, NULL::%%1$s FROM %%1$s WHERE %%3$s UNION ALL SELECT NULL, ROW(q.*)::%%1$s FROM %%2$s q WHERE %%3$s',
+                                    freshet_internal.qualified(relation), %4$L, %5$L);
     END IF;
-END$body$, stream.id, stream.build, with_delta, freshet_internal.qualified(stream.query)));
+END$body$, stream.id, stream.build, with_delta, freshet_internal.qualified(stream.query), freshet_private.is_thawed(stream)));
+    PERFORM freshet_private.define_is_current(stream);
     EXECUTE format($definition$
         CREATE OR REPLACE FUNCTION freshet_internal.pending(row_type %1$s, nested boolean) RETURNS TABLE (hide tid, add %1$s)
         LANGUAGE sql STABLE

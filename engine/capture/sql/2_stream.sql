@@ -78,18 +78,24 @@ BEGIN
     PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name();
 END $$;
 
+CREATE OR REPLACE FUNCTION freshet_private.tally(source int, more bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    counter CONSTANT regclass := format('freshet_private.s%s_rows', source);
+BEGIN
+    RETURN setval(counter, coalesce(pg_sequence_last_value(counter), 0) + more);
+END $$;
+
 -- Stores the position with a batch, and notes which sources the batch changed and by how many rows.
 CREATE OR REPLACE FUNCTION freshet_private.store_position(reached pg_lsn, changed int[], counts bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    tally   regclass;
     ignored bigint;
 BEGIN
     UPDATE freshet_private.capture_position SET lsn = reached;
     FOR i IN 1 .. cardinality(changed) LOOP
         ignored := setval(format('freshet_private.s%s_changed', changed[i])::regclass, (reached - '0/0')::bigint);
-        tally := format('freshet_private.s%s_rows', changed[i]);
-        ignored := setval(tally, coalesce(pg_sequence_last_value(tally), 0) + coalesce(counts[i], 0));
+        ignored := freshet_private.tally(changed[i], coalesce(counts[i], 0));
     END LOOP;
 END $$;
 
@@ -99,12 +105,13 @@ LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (SELECT sum(coalesce(pg_sequence_last_value(tally), 0))
             FROM freshet_private.consumers, to_regclass(format('freshet_private.s%s_rows', source)) tally
-            WHERE id = target HAVING count(tally) = count(*));
+            WHERE id = target HAVING count(tally) = count(*)
+               AND NOT EXISTS (SELECT FROM freshet_private.members WHERE source = ANY (array_agg(consumers.source)) AND capture = 'trigger'));
 END $$;
 
 -- Tells readers how far the buffers reach. They queue on a lock named after the position that they saw.
 CREATE OR REPLACE FUNCTION freshet_private.publish(reached pg_lsn, previous pg_lsn,
-    OUT next_xid bigint, OUT inserted pg_lsn)
+    OUT next_xid bigint, OUT inserted pg_lsn, OUT microseconds bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     class CONSTANT int := freshet_internal.lock_class('round');
@@ -117,6 +124,7 @@ BEGIN
     END IF;
     next_xid := pg_snapshot_xmax(pg_current_snapshot())::text::bigint;
     inserted := pg_current_wal_insert_lsn();
+    microseconds := 1e6 * date_part('epoch', clock_timestamp() - '2000-01-01 00:00+00');
 END $$;
 
 -- Before 17 a reader cannot flush its own fence message. A commit does it.
@@ -133,14 +141,16 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION freshet_private.wal_layouts()
-RETURNS TABLE (relation oid, source int, attnums smallint[], names bytea[], types oid[])
+RETURNS TABLE (relation oid, source int, member int, is_child boolean, since text, attnums smallint[], names bytea[], types oid[],
+               time_column smallint, marker_times text[])
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT s.relation::oid, s.id, used.*
-    FROM freshet_private.sources s,
+    SELECT m.relation::oid, s.id, m.id, m.is_child, m.since::text, used.*, coalesce(s.time_column, 0::smallint), freshet_private.marker_times(m, s)
+    FROM freshet_private.sources s
+    JOIN freshet_private.members m ON m.source = s.id AND m.capture = 'wal' AND m.state <> 'leaving',
          LATERAL (SELECT array_agg(attnum ORDER BY attnum),
                          array_agg(convert_to(attname::text, getdatabaseencoding()) ORDER BY attnum),
                          array_agg(atttypid ORDER BY attnum)
                   FROM pg_attribute WHERE attrelid = s.relation AND attnum = ANY (s.columns)) used
-    WHERE s.capture = 'wal';
+    ORDER BY m.id;
 END;

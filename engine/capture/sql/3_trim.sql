@@ -1,6 +1,24 @@
--- A consumer without a frontier will be loaded from a snapshot later than floor, unless that is under way.
+CREATE OR REPLACE FUNCTION freshet_private.holds_changes(source int) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    buffer CONSTANT regclass := to_regclass(format('freshet_private.s%s_buffer', source));
+    holds  boolean := false;
+BEGIN
+    IF pg_relation_size(buffer) > 0 THEN
+        -- The block ends in an exception, which releases its locks.
+        BEGIN
+            EXECUTE format('SELECT max(xid) IS NOT NULL FROM %s', buffer) INTO holds;
+            RAISE undefined_table;
+        EXCEPTION WHEN undefined_table THEN
+            NULL;
+        END;
+    END IF;
+    RETURN holds;
+END $$;
+
+-- The consumers of each buffer that holds changes. One without a frontier will be loaded from a snapshot later than floor, unless that is under way.
 CREATE OR REPLACE FUNCTION freshet_private.consumption()
-RETURNS TABLE (source int, frontiers text[], loading boolean, seen_at text)
+RETURNS TABLE (source int, consumers int[], frontiers text[], loading boolean, seen_at text)
 LANGUAGE plpgsql AS $$
 DECLARE
     floor CONSTANT pg_snapshot := (SELECT pg_current_snapshot());
@@ -10,12 +28,13 @@ BEGIN
         busy := ARRAY(SELECT key FROM freshet_private.advisory_locks('table'));
     END IF;
     RETURN QUERY
-    SELECT s.id, coalesce(array_agg(coalesce(p.frontier, floor)::text) FILTER (WHERE p.id IS NOT NULL), '{}'),
+    SELECT s.id, array_remove(array_agg(p.id), NULL), coalesce(array_agg(coalesce(p.frontier, floor)::text) FILTER (WHERE p.id IS NOT NULL), '{}'),
            bool_or(p.id IS NOT NULL AND p.frontier IS NULL AND (p.id = ANY (busy)) IS NOT FALSE),
            pg_snapshot_xmax(pg_current_snapshot())::text
     FROM freshet_private.sources s
     LEFT JOIN freshet_private.consumers c ON c.source = s.id
     LEFT JOIN freshet_private.progress p ON p.id = c.id
+    WHERE freshet_private.holds_changes(s.id)
     GROUP BY s.id;
 END $$;
 

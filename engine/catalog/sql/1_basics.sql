@@ -2,12 +2,7 @@
 CREATE OR REPLACE FUNCTION freshet_internal.lock_class(kind text) RETURNS int
 LANGUAGE sql IMMUTABLE
 RETURN 1179800392 + array_position(
-    ARRAY['leader', 'table', 'round', 'reader waits', 'node', 'announcement', 'name', 'heard'], kind);
-
--- The role that called into a SECURITY DEFINER function.
-CREATE OR REPLACE FUNCTION freshet_internal.caller() RETURNS name
-LANGUAGE sql STABLE
-RETURN coalesce(nullif(current_setting('role'), 'none')::name, session_user);
+    ARRAY['leader', 'table', 'round', 'reader waits', 'node', 'announcement', 'name', 'heard', 'pipeline'], kind);
 
 CREATE OR REPLACE FUNCTION freshet_internal.qualified(relation oid) RETURNS text
 LANGUAGE sql STABLE
@@ -73,31 +68,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- Creates a function that runs as a stream table's owner, under the table's settings, where the owner cannot name it
--- and so cannot alter it. A printed plan would show its caller the rows of sources.
-CREATE OR REPLACE FUNCTION freshet_private.define_as_owner(
-    stream freshet_private.stream_tables, signature text, attributes text, body text)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    visited CONSTANT regnamespace := (SELECT relnamespace FROM pg_class WHERE oid = stream.relation);
-BEGIN
-    EXECUTE format(
-        'CREATE OR REPLACE FUNCTION freshet_private.%s %s LANGUAGE plpgsql SECURITY DEFINER %s
-         SET standard_conforming_strings = on SET transform_null_equals = off SET array_nulls = on
-         SET debug_print_plan = off SET jit = off
-         SET plan_cache_mode = force_generic_plan SET enable_seqscan = on SET enable_bitmapscan = on
-         SET random_page_cost = 1.1 SET work_mem FROM CURRENT AS %L',
-        signature, attributes,
-        (SELECT string_agg(format('SET %I = %s', key,
-                                  CASE key WHEN 'search_path' THEN value ELSE quote_literal(value) END), ' ')
-         FROM jsonb_each_text(stream.settings)),
-        body);
-    -- Postgres asks that a new owner may create in the function's schema, so the function visits the table's.
-    EXECUTE format('ALTER FUNCTION freshet_private.%1$s SET SCHEMA %2$s; ALTER FUNCTION %2$s.%1$s OWNER TO %3$s;
-                    ALTER FUNCTION %2$s.%1$s SET SCHEMA freshet_private', signature, visited, freshet_private.owner_of(stream.relation));
-END $$;
-
--- Drops a stream table's private objects whose names match a pattern.
+-- Drops the private objects whose names match a pattern.
 CREATE OR REPLACE FUNCTION freshet_private.drop_objects(pattern text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS $$
 DECLARE

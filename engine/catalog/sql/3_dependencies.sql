@@ -35,6 +35,22 @@ BEGIN ATOMIC
     SELECT member FROM found;
 END;
 
+-- The time column of a TimescaleDB hypertable, or NULL for any other table.
+CREATE OR REPLACE FUNCTION freshet_private.hypertable_dimension(relation oid) RETURNS name
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb') THEN
+        RETURN NULL;
+    END IF;
+    RETURN (SELECT column_name FROM timescaledb_information.dimensions, pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE c.oid = relation AND hypertable_schema = nspname AND hypertable_name = relname AND dimension_number = 1);
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_private.is_timescales(function oid) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_depend JOIN pg_extension e ON e.oid = refobjid AND deptype = 'e'
+               WHERE classid = 'pg_proc'::regclass AND objid = function AND extname = 'timescaledb');
+
 -- The columns of a table that a query reads. A whole-row reference reads them all.
 CREATE OR REPLACE FUNCTION freshet_private.columns_under(view oid, relation oid) RETURNS SETOF pg_attribute
 LANGUAGE sql STABLE ROWS 5
@@ -111,10 +127,12 @@ BEGIN
     END IF;
 END $$;
 
+-- The watermark of a continuous aggregate moves without a write to any source, as the time does.
 CREATE OR REPLACE FUNCTION freshet_private.reads_clock(f pg_proc) RETURNS boolean
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql STABLE
 RETURN f.oid < 16384 AND f.provolatile = 's'
-   AND (f.proname IN ('now', 'transaction_timestamp', 'statement_timestamp') OR f.proname = 'age' AND f.pronargs = 1);
+       AND (f.proname IN ('now', 'transaction_timestamp', 'statement_timestamp') OR f.proname = 'age' AND f.pronargs = 1)
+    OR f.proname = 'cagg_watermark' AND freshet_private.is_timescales(f.oid);
 
 CREATE OR REPLACE FUNCTION freshet_private.uses_clock(view oid) RETURNS boolean
 LANGUAGE sql STABLE
@@ -165,6 +183,9 @@ BEGIN ATOMIC
             WHEN c.relkind = 'f' THEN 'is a foreign table'
             WHEN c.relkind = 'm' THEN 'is a materialized view'
             WHEN c.relkind = 'S' THEN 'is a sequence'
+            WHEN c.oid = named AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid
+                                           AND freshet_private.hypertable_dimension(inhparent) IS NOT NULL)
+                THEN 'is a chunk of a hypertable'
             WHEN c.relpersistence <> 'p' THEN 'is not logged, so a crash empties it'
             WHEN c.oid = named AND c.relrowsecurity
                  AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = owner)
@@ -202,92 +223,4 @@ BEGIN
                               source::regclass, owner::regrole);
         END IF;
     END LOOP;
-END $$;
-
--- Everything that can change a result or break capture without sending a row. Each read compares it
--- with what the build saw.
-CREATE OR REPLACE FUNCTION freshet_private.fingerprint(stream freshet_private.stream_tables) RETURNS text
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    relations CONSTANT oid[] := stream.watched_relations;
-    captured  CONSTANT oid[] := stream.captured_tables;
-    columns   CONSTANT bigint[] := stream.watched_columns;
-    seen      record;
-    facts     text;
-BEGIN
-    -- Each scan of a catalog costs every read, so the rarer ones run only where they can find something.
-    SELECT r.*,
-        (SELECT sum(hashtextextended(concat_ws(',', attname, attgenerated,
-                                               has_column_privilege(t.relowner, attrelid, attnum, 'SELECT')), attnum) >> 16)
-         FROM pg_attribute
-         WHERE attrelid = ANY (captured) AND attnum > 0
-           AND (attgenerated <> '' OR freshet_private.column_key(attrelid, attnum) = ANY (columns))) AS attributes,
-        (SELECT sum(oid::bigint) FROM pg_publication_rel
-         WHERE prrelid = ANY (captured) AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = 'freshet')) AS published
-    INTO seen
-    FROM pg_class t, LATERAL (
-        SELECT sum(hashtextextended(concat_ws(',', oid, relnamespace::regnamespace, relname, relowner, relreplident, relpersistence,
-                                              relispartition, relrowsecurity AND oid <> t.oid, relforcerowsecurity AND oid <> t.oid,
-                                              has_table_privilege(t.relowner, oid, 'TRIGGER')), 0) >> 16) AS classes,
-               bool_or(relhassubclass) OR count(*) FILTER (WHERE relkind = 'v') > 1 AS derived,
-               bool_or(relhastriggers AND oid = ANY (captured)) AS triggered
-        FROM pg_class WHERE oid = ANY (relations)) r
-    WHERE t.oid = stream.relation;
-    facts := concat_ws(';', seen.classes, seen.attributes, seen.published);
-
-    IF seen.derived THEN
-        facts := concat_ws(';', facts,
-            (SELECT sum(xmin::text::bigint) FROM pg_inherits WHERE inhparent = ANY (relations)),
-            (SELECT sum(xmin::text::bigint) FROM pg_rewrite WHERE ev_class = ANY (relations[3:])
-                AND has_table_privilege(freshet_private.owner_of(stream.relation), ev_class, 'SELECT')));
-    END IF;
-    IF seen.triggered THEN
-        facts := concat_ws(';', facts, (
-            SELECT sum(xmin::text::bigint) + (SELECT count(*) FROM pg_inherits WHERE inhrelid = ANY (captured))
-            FROM pg_trigger WHERE tgrelid = ANY (captured) AND tgname LIKE 'freshet\_capture%'));
-    END IF;
-    IF stream.watched_functions <> '{}' OR stream.watched_types <> '{}' THEN
-        facts := concat_ws(';', facts,
-            (SELECT sum(xmin::text::bigint) FROM pg_proc WHERE oid = ANY (stream.watched_functions)),
-            (SELECT sum(xmin::text::bigint) FROM pg_enum WHERE enumtypid = ANY (stream.watched_types)),
-            (SELECT sum(hashtextextended(concat_ws(',', attname, atttypid, atttypmod), attnum) >> 16)
-             FROM pg_type t JOIN pg_attribute ON attrelid = typrelid AND attnum > 0 WHERE t.oid = ANY (stream.watched_types)));
-    END IF;
-    RETURN facts;
-END $$;
-
-CREATE OR REPLACE FUNCTION freshet_private.is_built(stream freshet_private.stream_tables) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN stream.fingerprint IS NOT NULL AND stream.fingerprint = freshet_private.fingerprint(stream);
-
--- Each physical table that holds rows of a query's sources, with the columns in use.
-CREATE OR REPLACE FUNCTION freshet_private.tables_to_capture(view oid) RETURNS TABLE (relation oid, columns smallint[])
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT c.oid, coalesce(array_agg(DISTINCT a.attnum) FILTER (WHERE a.attnum IS NOT NULL), '{}')
-    FROM freshet_private.tables_under(view) named
-    CROSS JOIN freshet_private.family(named) member
-    JOIN pg_class c ON c.oid = member AND c.relkind = 'r'
-    LEFT JOIN freshet_private.columns_under(view, named) used ON true
-    LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = used.attname
-    GROUP BY c.oid ORDER BY c.oid;
-END;
-
--- A stream table's row with the objects that its query depends on today.
-CREATE OR REPLACE FUNCTION freshet_private.watching(stream freshet_private.stream_tables)
-RETURNS freshet_private.stream_tables LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    view CONSTANT oid := freshet_private.query_view(stream.id);
-BEGIN
-    -- The table and its own view come first.
-    stream.watched_relations := ARRAY[stream.relation::oid, view]
-        || ARRAY(SELECT relation FROM freshet_private.views_under(view) WHERE relation <> view)
-        || ARRAY(SELECT freshet_private.family(named) FROM freshet_private.tables_under(view) named);
-    stream.captured_tables := ARRAY(SELECT relation FROM freshet_private.tables_to_capture(view));
-    stream.watched_columns := ARRAY(SELECT freshet_private.column_key(relation, unnest(columns))
-                                    FROM freshet_private.tables_to_capture(view));
-    stream.watched_functions := ARRAY(SELECT f FROM freshet_private.functions_under(view) f WHERE f >= 16384);
-    stream.watched_types := ARRAY(SELECT type FROM freshet_private.types_under(view) WHERE kind IN ('e', 'c'));
-    stream.fingerprint := freshet_private.fingerprint(stream);
-    RETURN stream;
 END $$;

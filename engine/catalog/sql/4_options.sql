@@ -40,6 +40,13 @@ BEGIN
                '''@daily'', ''calculated'' or ''manual''.';
 END $$;
 
+-- The choice that has the most pairs of adjacent letters in common with a word, if that is half of the word's.
+CREATE OR REPLACE FUNCTION freshet_private.closest(typed text, choices text[]) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN (SELECT choice FROM unnest(choices) choice, generate_series(1, least(length(typed), 63) + 1) i
+        WHERE strpos(' ' || choice || ' ', substr(' ' || lower(typed) || ' ', i, 2)) > 0
+        GROUP BY choice HAVING 2 * count(*) >= length(typed) ORDER BY count(*) DESC LIMIT 1);
+
 -- A stream table's row with options applied. A JSON null resets an option. Errors name the option in
 -- their COLUMN field, from which the proxy finds its position.
 CREATE OR REPLACE FUNCTION freshet_private.with_options(stream freshet_private.stream_tables, options jsonb)
@@ -56,7 +63,9 @@ BEGIN
             stream.refresh_mode := lower(btrim(coalesce(value, 'auto')));
             IF stream.refresh_mode NOT IN ('auto', 'differential', 'full') THEN
                 RAISE 'invalid value for option "refresh_mode": "%"', value USING COLUMN = option,
-                    ERRCODE = 'invalid_parameter_value', HINT = 'Use ''auto'', ''differential'' or ''full''.';
+                    ERRCODE = 'invalid_parameter_value',
+                    HINT = concat('Did you mean ''' || freshet_private.closest(value, '{auto,differential,full}') || '''? ',
+                                  'Use ''auto'', ''differential'' or ''full''.');
             END IF;
         WHEN 'materialized_only' THEN
             BEGIN
@@ -68,7 +77,8 @@ BEGIN
         ELSE
             RAISE 'unrecognized stream table option "%"', option USING COLUMN = option,
                 ERRCODE = 'invalid_parameter_value',
-                HINT = 'The options are schedule, refresh_mode and materialized_only.';
+                HINT = concat('Did you mean "' || freshet_private.closest(option, '{schedule,refresh_mode,materialized_only}') || '"? ',
+                              'The options are schedule, refresh_mode and materialized_only.');
         END CASE;
     END LOOP;
     RETURN stream;
@@ -82,13 +92,3 @@ BEGIN
             HINT = 'Set refresh_mode = ''auto'' to maintain it by recomputing.';
     END IF;
 END $$;
-
--- The settings that can change what a query returns.
-CREATE OR REPLACE FUNCTION freshet_internal.session_settings() RETURNS jsonb
-LANGUAGE sql STABLE
-RETURN (SELECT jsonb_object_agg(name, current_setting(name))
-        FROM unnest('{timezone,datestyle,intervalstyle,bytea_output,xmlbinary,default_text_search_config,
-                      lc_monetary,lc_numeric,lc_time}'::text[]) name)
-    -- Changes are compared as text, so floats must print in full.
-    || jsonb_build_object('extra_float_digits', greatest(current_setting('extra_float_digits')::int, 1)::text,
-                          'search_path', ARRAY(SELECT s FROM unnest(current_schemas(false)) s WHERE s !~ '^pg_'));

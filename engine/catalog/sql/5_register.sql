@@ -1,21 +1,8 @@
--- The half of stream DDL that needs the service role's rights. Each entry checks its caller.
+-- The half of stream DDL that needs the service role's rights. 1_roles.sql explains the entries at the end.
 
 CREATE OR REPLACE FUNCTION freshet_internal.is_stream_table(relation regclass) RETURNS boolean
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN EXISTS (SELECT FROM freshet_private.stream_tables s WHERE s.relation = is_stream_table.relation);
-
-CREATE OR REPLACE FUNCTION freshet_private.check_owner(relation regclass) RETURNS void
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    owner CONSTANT regrole := freshet_private.owner_of(relation);
-BEGIN
-    IF pg_has_role(freshet_internal.caller(), owner, 'USAGE') IS NOT TRUE THEN
-        RAISE 'must be owner of stream table %', relation USING ERRCODE = 'insufficient_privilege';
-    ELSIF NOT pg_has_role(owner, 'USAGE') THEN
-        RAISE 'Freshet''s service role cannot act as role %', owner USING ERRCODE = 'insufficient_privilege',
-            HINT = format('Run: GRANT %s TO %I;', owner, current_user);
-    END IF;
-END $$;
 
 -- Takes a stream table's work lock for its owner. With interrupt, the leader's work on it is cancelled.
 CREATE OR REPLACE FUNCTION freshet_private.lock_owned(target regclass, interrupt boolean)
@@ -25,7 +12,7 @@ DECLARE
     stream freshet_private.stream_tables;
 BEGIN
     SELECT * INTO STRICT stream FROM freshet_private.stream_tables WHERE relation = target;
-    PERFORM freshet_private.check_owner(target);
+    PERFORM freshet_private.check_can_act_as(freshet_private.owner_of(target));
     IF NOT pg_try_advisory_xact_lock(class, stream.id) THEN
         PERFORM pg_cancel_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
         WHERE interrupt AND locktype = 'advisory' AND (classid, objid, objsubid) = (class, stream.id, 2) AND granted
@@ -69,6 +56,11 @@ BEGIN
         HINT = 'Change the tables that its query reads.';
 END $$;
 
+-- Whether some of a stream table's rows have stopped following its query, or will.
+CREATE OR REPLACE FUNCTION freshet_private.freezes(stream freshet_private.stream_tables) RETURNS boolean
+LANGUAGE sql STABLE
+RETURN stream.start_offset IS NOT NULL OR EXISTS (SELECT FROM freshet_private.progress p WHERE p.id = stream.id AND frozen_before IS NOT NULL);
+
 -- A draft view's query, with each real-time stream table replaced by that table's own query. Canonical
 -- text qualifies every relation and prints keywords in capitals, so a pattern finds names and aliases.
 CREATE OR REPLACE FUNCTION freshet_private.expanded_query(draft regclass) RETURNS text
@@ -80,8 +72,8 @@ DECLARE
     expanded   text := freshet_private.canonical(draft);
 BEGIN
     FOR upstream IN
-        SELECT * FROM freshet_private.stream_tables
-        WHERE relation IN (SELECT freshet_private.tables_under(draft)) AND NOT materialized_only
+        SELECT * FROM freshet_private.stream_tables s
+        WHERE relation IN (SELECT freshet_private.tables_under(draft)) AND NOT materialized_only AND NOT freshet_private.freezes(s)
     LOOP
         IF NOT has_table_privilege(owner, upstream.relation, 'SELECT')
            OR (SELECT relrowsecurity FROM pg_class WHERE oid = upstream.relation) THEN
@@ -101,34 +93,34 @@ BEGIN
 END $$;
 
 -- Whether a draft view would leave a stream table's query as it is.
-CREATE OR REPLACE FUNCTION freshet_internal.has_query(relation regclass, draft regclass) RETURNS boolean
+CREATE OR REPLACE FUNCTION freshet_private.has_query(relation regclass, draft regclass) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM freshet_private.check_owner(draft);
     RETURN freshet_private.expanded_query(draft)
          = freshet_private.canonical(freshet_private.query_view((freshet_private.lock_owned(relation, false)).id));
 END $$;
 
 -- Makes a table a stream table with the query of a draft view, or gives a stream table that query.
-CREATE OR REPLACE FUNCTION freshet_internal.register(
+CREATE OR REPLACE FUNCTION freshet_private.register(
     target regclass, draft regclass, typed_query text, session_settings jsonb, options jsonb)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
 DECLARE
     replacing CONSTANT boolean := freshet_internal.is_stream_table(target);
-    pinned    jsonb;
+    pinned    CONSTANT jsonb := freshet_private.pinned(session_settings);
     stream    freshet_private.stream_tables;
     view      text;
     expanded  text;
 BEGIN
-    PERFORM freshet_private.check_owner(target), freshet_private.check_owner(draft), freshet_private.check_literals(draft);
-    SELECT jsonb_object_agg(key, session_settings -> key) || jsonb_build_object('search_path', concat_ws(', ', 'pg_catalog',
-               (SELECT string_agg(quote_ident(s), ', ') FROM jsonb_array_elements_text(session_settings -> 'search_path') s),
-               'pg_temp'))
-    INTO pinned FROM jsonb_object_keys(freshet_internal.session_settings()) key;
+    PERFORM freshet_private.check_can_act_as(freshet_private.owner_of(target)), freshet_private.check_literals(draft);
 
     IF replacing THEN
         stream := freshet_private.lock_owned(target, true);
-        UPDATE freshet_private.stream_tables SET definition = typed_query, settings = pinned, recompute_reason = NULL
+        IF freshet_private.freezes(stream) THEN
+            RAISE 'cannot change the query of stream table % because it freezes old buckets', target USING ERRCODE = 'object_not_in_prerequisite_state',
+                HINT = format('Copy the rows that you need, and run: SELECT freshet.unfreeze(%L);', target);
+        END IF;
+        UPDATE freshet_private.stream_tables
+        SET definition = typed_query, settings = pinned, recompute_reason = NULL, key_columns = NULL, bucket_column = NULL
         WHERE id = stream.id RETURNING * INTO stream;
     ELSE
         INSERT INTO freshet_private.stream_tables (relation, definition, settings)
@@ -160,7 +152,7 @@ BEGIN
         PERFORM freshet_private.close_relation(freshet_private.query_view(stream.id));
     END IF;
     PERFORM freshet_private.check_upstream_settings(stream);
-    PERFORM freshet_internal.configure(target, options, NULL), freshet_internal.reset(target);
+    PERFORM freshet_private.configure(target, options, NULL), freshet_private.reset(target);
     IF replacing THEN
         -- Loading here lets a query that fails roll the whole replacement back.
         PERFORM freshet_private.reload(stream.id);
@@ -203,7 +195,7 @@ BEGIN ATOMIC
 END;
 
 -- Sets a stream table's options, and suspends or resumes it unless suspend is NULL.
-CREATE OR REPLACE FUNCTION freshet_internal.configure(target regclass, options jsonb, suspend boolean) RETURNS void
+CREATE OR REPLACE FUNCTION freshet_private.configure(target regclass, options jsonb, suspend boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     before CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, false);
@@ -223,7 +215,7 @@ BEGIN
 END $$;
 
 -- Starts a stream table afresh under its present query, name and owner.
-CREATE OR REPLACE FUNCTION freshet_internal.reset(target regclass) RETURNS void
+CREATE OR REPLACE FUNCTION freshet_private.reset(target regclass) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stream CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, true);
@@ -249,14 +241,15 @@ BEGIN
     IF NOT has_table_privilege(freshet_private.owner_of(stream.relation), stream.query, 'SELECT') THEN
         EXECUTE format('GRANT SELECT ON %s TO %s', freshet_internal.qualified(stream.query), freshet_private.owner_of(stream.relation));
     END IF;
-    PERFORM freshet_private.define_pending(stream), freshet_private.define_runner(stream);
+    PERFORM freshet_private.define_pending(stream),
+            freshet_private.define_as_owner(stream, format('t%s_run(text)', target), 'RETURNS json', freshet_private.runner_body());
 END $$;
 
 -- Removes all that Freshet keeps for a stream table, but not the table.
 CREATE OR REPLACE FUNCTION freshet_private.forget(target int) RETURNS void
 LANGUAGE plpgsql SET client_min_messages = warning AS $$
 BEGIN
-    PERFORM freshet_private.drop_objects(format('^t%s_', target));
+    PERFORM freshet_private.drop_orphaned_publication(target), freshet_private.drop_objects(format('^t%s_', target));
     IF freshet_private.query_view(target) IS NOT NULL THEN
         EXECUTE format('DROP VIEW %s CASCADE', freshet_private.query_view(target));
     END IF;
@@ -264,8 +257,8 @@ BEGIN
     DELETE FROM freshet_private.stream_tables WHERE id = target;
 END $$;
 
--- Drops stream tables, and with cascade all that depends on them.
-CREATE OR REPLACE FUNCTION freshet_private.drop_tables(targets regclass[], cascade boolean) RETURNS void
+-- Stream tables with those that depend on them, which takes cascade.
+CREATE OR REPLACE FUNCTION freshet_private.with_dependents(targets regclass[], cascade boolean) RETURNS regclass[]
 LANGUAGE plpgsql AS $$
 DECLARE
     stream    freshet_private.stream_tables;
@@ -283,19 +276,64 @@ BEGIN
             doomed := doomed || dependent;
         END LOOP;
     END LOOP;
+    RETURN doomed;
+END $$;
+
+CREATE OR REPLACE FUNCTION freshet_private.drop_tables(doomed regclass[], cascade boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    stream freshet_private.stream_tables;
+BEGIN
     FOR stream IN SELECT * FROM freshet_private.stream_tables WHERE relation = ANY (doomed) ORDER BY id DESC LOOP
         -- Readers lock the table before anything private; so must we.
         EXECUTE format('LOCK %s', stream.relation);
         PERFORM freshet_private.forget(stream.id);
-        EXECUTE format('DROP FUNCTION IF EXISTS freshet_internal.pending(%1$s, boolean), freshet_private.pending(%1$s, regclass, boolean, boolean)',
-                       stream.relation);
+        EXECUTE format('DROP FUNCTION IF EXISTS freshet_internal.pending(%1$s, boolean), freshet_private.pending(%1$s, regclass, boolean, boolean),
+                                                freshet_internal.is_current(%1$s), freshet_private.is_current(%1$s)', stream.relation);
     END LOOP;
     EXECUTE format('DROP TABLE %s %s', array_to_string(doomed, ', '), CASE WHEN cascade THEN 'CASCADE' END);
 END $$;
 
-CREATE OR REPLACE FUNCTION freshet_internal.unregister(targets regclass[], cascade boolean) RETURNS void
+-- Returns the publications that went with the tables, for the caller to drop with its own rights.
+CREATE OR REPLACE FUNCTION freshet_private.unregister(targets regclass[], cascade boolean) RETURNS name[]
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    doomed       regclass[];
+    publications name[];
 BEGIN
     PERFORM freshet_private.lock_owned(target, true) FROM unnest(targets) target;
-    PERFORM freshet_private.drop_tables(targets, cascade), pg_notify('freshet', '');
+    doomed := freshet_private.with_dependents(targets, cascade);
+    publications := ARRAY(SELECT freshet_private.unbind(id) FROM freshet_private.stream_tables WHERE relation = ANY (doomed));
+    PERFORM freshet_private.drop_tables(doomed, cascade), pg_notify('freshet', '');
+    RETURN array_remove(publications, NULL);
 END $$;
+
+CREATE OR REPLACE FUNCTION freshet_internal.has_query(relation regclass, draft regclass) RETURNS boolean
+BEGIN ATOMIC
+    SELECT freshet_internal.check_owner(relation), freshet_internal.check_owner(draft);
+    SELECT freshet_private.has_query(relation, draft);
+END;
+
+CREATE OR REPLACE FUNCTION freshet_internal.register(target regclass, draft regclass, typed_query text, options jsonb) RETURNS void
+BEGIN ATOMIC
+    SELECT freshet_internal.check_owner(target), freshet_internal.check_owner(draft);
+    SELECT freshet_private.register(target, draft, typed_query, freshet_internal.session_settings(), options);
+END;
+
+CREATE OR REPLACE FUNCTION freshet_internal.configure(target regclass, options jsonb, suspend boolean) RETURNS void
+BEGIN ATOMIC
+    SELECT freshet_internal.check_owner(target);
+    SELECT freshet_private.configure(target, options, suspend);
+END;
+
+CREATE OR REPLACE FUNCTION freshet_internal.reset(target regclass) RETURNS void
+BEGIN ATOMIC
+    SELECT freshet_internal.check_owner(target);
+    SELECT freshet_private.reset(target);
+END;
+
+CREATE OR REPLACE FUNCTION freshet_internal.unregister(targets regclass[], cascade boolean) RETURNS void
+BEGIN ATOMIC
+    SELECT freshet_internal.check_owner(target) FROM unnest(targets) target;
+    SELECT freshet_internal.drop_publications(freshet_private.unregister(targets, cascade));
+END;

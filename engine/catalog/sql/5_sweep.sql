@@ -14,7 +14,7 @@ BEGIN
             PERFORM freshet_private.forget(stream.id);
         ELSE
             RAISE NOTICE 'drop cascades to stream table %', stream.relation;
-            PERFORM freshet_private.drop_tables(ARRAY[stream.relation], true);
+            PERFORM freshet_private.drop_tables(freshet_private.with_dependents(ARRAY[stream.relation], true), true);
         END IF;
     END LOOP;
 END $$;
@@ -24,6 +24,7 @@ CREATE OR REPLACE FUNCTION freshet_private.sweep() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM freshet_private.drop_orphans(false);
+    DELETE FROM freshet_private.capture_choices WHERE freshet_private.owner_of(relation) IS NULL;
     PERFORM freshet_private.drop_objects(format('^t%s_b%s_', s.id, old.build))
     FROM (SELECT DISTINCT m[1]::int AS id, m[2]::int AS build
           FROM pg_proc, regexp_match(proname, '^t(\d+)_b(\d+)_refresh$') m
@@ -36,8 +37,8 @@ CREATE OR REPLACE FUNCTION freshet_internal.follow_ddl() RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM freshet_private.drop_orphans(true);
-    PERFORM freshet_private.unpublish(s) FROM freshet_private.sources s JOIN pg_class c ON c.oid = s.relation
-    WHERE capture = 'wal' AND (relreplident <> 'f' OR NOT freshet_private.wal_can_cover(s.relation));
+    PERFORM freshet_private.unpublish(m) FROM freshet_private.members m JOIN pg_class c ON c.oid = m.relation
+    WHERE capture = 'wal' AND relkind = 'r' AND (relreplident <> 'f' OR NOT freshet_private.wal_can_cover(m.relation));
     PERFORM freshet_private.announce(relation) FROM freshet_private.stream_tables JOIN pg_class c ON c.oid = relation
     WHERE relname <> known_as;
 END $$;

@@ -82,7 +82,7 @@ BEGIN
     END LOOP;
     PERFORM set_config('freshet.refreshing', relation::oid::text, true);
     EXECUTE format('DELETE FROM %1$s; ALTER TABLE %1$s %2$s', relation, changes);
-    PERFORM set_config('freshet.refreshing', '', true);
+    PERFORM set_config('freshet.refreshing', '', true), set_config('freshet.alerted', '', true);
     FOREACH command IN ARRAY indexes LOOP
         BEGIN
             EXECUTE command;
@@ -104,7 +104,7 @@ DECLARE
 BEGIN
     IF changed THEN
         PERFORM freshet_internal.reshape(relation, draft);
-        PERFORM freshet_internal.register(relation, draft, query, freshet_internal.session_settings(), options);
+        PERFORM freshet_internal.register(relation, draft, query, options);
     ELSE
         PERFORM freshet_internal.configure(relation, options, NULL);
     END IF;
@@ -137,7 +137,7 @@ BEGIN
     IF relation IS NULL THEN
         draft := freshet_internal.draft(schema, columns, query);
         EXECUTE format('CREATE TABLE %s (LIKE %s)', full_name, draft);
-        PERFORM freshet_internal.register(full_name::regclass, draft, query, freshet_internal.session_settings(), options);
+        PERFORM freshet_internal.register(full_name::regclass, draft, query, options);
         EXECUTE format('DROP VIEW %s', draft);
     ELSIF if_exists = 'replace' THEN
         await := freshet_internal.replace_query(freshet_internal.lookup(full_name), columns, query,

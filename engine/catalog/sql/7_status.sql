@@ -1,12 +1,3 @@
-CREATE OR REPLACE FUNCTION freshet_internal.may_read(relation oid) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN coalesce(has_table_privilege(freshet_internal.caller(), relation, 'SELECT'), false);
-
--- An error may quote a source's row, which a reader of the stream table may have no right to.
-CREATE OR REPLACE FUNCTION freshet_internal.for_owner(message text, owner oid, reader name) RETURNS text
-LANGUAGE sql STABLE STRICT
-RETURN CASE WHEN pg_has_role(reader, owner, 'USAGE') THEN message ELSE 'an error that only the table''s owner may see' END;
-
 -- Defines the function behind count_pending. Each table has its own, so that its plan is cached.
 CREATE OR REPLACE FUNCTION freshet_private.define_counter(target int) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -32,11 +23,11 @@ BEGIN
     RETURN counted;
 END $$;
 
-CREATE OR REPLACE FUNCTION freshet_internal.pending_changes(target int) RETURNS bigint
+CREATE OR REPLACE FUNCTION freshet_private.pending_changes(target int) RETURNS bigint
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 RETURN (SELECT freshet_private.count_pending(id, frontier, NULL)
         FROM freshet_private.stream_tables JOIN freshet_private.progress USING (id)
-        WHERE id = target AND frontier IS NOT NULL AND fingerprint IS NOT NULL AND tracked AND freshet_internal.may_read(relation));
+        WHERE id = target AND frontier IS NOT NULL AND fingerprint IS NOT NULL AND tracked);
 
 CREATE OR REPLACE VIEW freshet.stream_tables WITH (security_barrier) AS
 SELECT n.nspname AS schema, c.relname AS name,
@@ -46,11 +37,12 @@ SELECT n.nspname AS schema, c.relname AS name,
             WHEN p.frontier IS NULL AND NOT (p.lapsed AND s.materialized_only) THEN 'rebuilding'
             ELSE 'active' END AS status,
        s.refresh_mode, s.schedule, s.materialized_only, p.data_timestamp,
-       CASE WHEN freshet_internal.pending_changes(s.id) = 0 AND NOT s.clocked THEN interval '0'
+       CASE WHEN freshet_private.pending_changes(s.id) = 0 AND NOT s.clocked THEN interval '0'
             ELSE statement_timestamp() - p.data_timestamp END AS staleness,
-       freshet_internal.pending_changes(s.id) AS pending_changes,
+       freshet_private.pending_changes(s.id) AS pending_changes,
        p.consecutive_errors, freshet_internal.for_owner(p.last_error, c.relowner, current_user) AS last_error,
-       NULL::name AS downstream_publication_name, s.definition, s.recompute_reason
+       (SELECT b.name FROM freshet_private.publications b WHERE b.id = s.id) AS downstream_publication_name,
+       s.definition, s.recompute_reason, s.start_offset, p.frozen_before
 FROM freshet_private.stream_tables s
 JOIN freshet_private.progress p USING (id)
 JOIN pg_class c ON c.oid = s.relation
@@ -69,29 +61,42 @@ WHERE has_table_privilege(c.oid, 'SELECT');
 
 GRANT SELECT ON freshet.stream_tables, freshet.refresh_history TO PUBLIC;
 
-CREATE OR REPLACE FUNCTION freshet_internal.explain(target regclass) RETURNS TABLE (part text, maintenance text)
+CREATE OR REPLACE FUNCTION freshet_private.explain(target regclass) RETURNS TABLE (part text, maintenance text)
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT line ->> 'part', line ->> 'maintenance'
     FROM freshet_private.stream_tables,
          jsonb_array_elements(CASE WHEN fingerprint IS NOT NULL THEN plan
                               ELSE '[{"part": "query", "maintenance": "not compiled yet"}]' END) line
-    WHERE relation = target AND freshet_internal.may_read(target);
+    WHERE relation = target;
 END;
 
-CREATE OR REPLACE FUNCTION freshet_internal.load_state(target regclass,
+CREATE OR REPLACE FUNCTION freshet_internal.explain(target regclass) RETURNS TABLE (part text, maintenance text)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM freshet_private.explain(target) WHERE has_table_privilege(target, 'SELECT');
+END;
+
+CREATE OR REPLACE FUNCTION freshet_private.load_state(target regclass, reader name,
     OUT loaded boolean, OUT error text, OUT code text, OUT phase text, OUT recompute_reason text, OUT advice text[])
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 BEGIN ATOMIC
     SELECT frontier IS NOT NULL OR suspended OR lapsed,
-           freshet_internal.for_owner(last_error, freshet_private.owner_of(relation), freshet_internal.caller()), last_sqlstate,
+           freshet_internal.for_owner(last_error, freshet_private.owner_of(relation), reader), last_sqlstate,
            CASE WHEN (freshet_internal.leader_seen_at() > clock_timestamp() - interval '2s') IS NOT TRUE THEN 'waiting for a leader'
                 WHEN fingerprint IS NULL THEN 'waiting for open transactions, to start capture'
                 ELSE 'running the query' END,
            recompute_reason,
            ARRAY(SELECT line ->> 'maintenance' FROM jsonb_array_elements(plan) line WHERE line ->> 'part' = 'missing index')
     FROM freshet_private.stream_tables JOIN freshet_private.progress USING (id)
-    WHERE relation = target AND freshet_internal.may_read(target);
+    WHERE relation = target AND has_table_privilege(reader, target, 'SELECT');
+END;
+
+CREATE OR REPLACE FUNCTION freshet_internal.load_state(target regclass,
+    OUT loaded boolean, OUT error text, OUT code text, OUT phase text, OUT recompute_reason text, OUT advice text[])
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM freshet_private.load_state(target, current_user);
 END;
 
 -- Returns once the leader has loaded a stream table, and raises the error that keeps it from doing so.

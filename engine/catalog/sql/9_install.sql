@@ -14,7 +14,8 @@ BEGIN
           AND (nspname = 'freshet_private' OR privilege_type = 'CREATE')
         UNION ALL
         SELECT format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', oid::regprocedure) FROM pg_proc
-        WHERE pronamespace IN ('freshet'::regnamespace, 'freshet_internal'::regnamespace) AND proname !~ '^t\d+_'
+        WHERE pronamespace IN ('freshet'::regnamespace, 'freshet_internal'::regnamespace, 'freshet_private'::regnamespace)
+          AND proname !~ '^[pst]\d+_' AND proacl IS NOT NULL
     LOOP
         EXECUTE command;
     END LOOP;

@@ -1,21 +1,3 @@
--- Defines the function through which the service role runs a statement as a stream table's owner.
-CREATE OR REPLACE FUNCTION freshet_private.define_runner(stream freshet_private.stream_tables) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM freshet_private.define_as_owner(stream, format('t%s_run(text)', stream.id), 'RETURNS json',
-        'DECLARE result json; BEGIN EXECUTE $1 INTO result; RETURN result; END');
-END $$;
-
-CREATE OR REPLACE FUNCTION freshet_private.run_as_owner(target int, statement text) RETURNS json
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    result json;
-BEGIN
-    EXECUTE format('SELECT freshet_private.t%s_run($1)', target) INTO result USING statement;
-    SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
-    RETURN result;
-END $$;
-
 -- What the compiler needs to know of a column's type.
 CREATE OR REPLACE FUNCTION freshet_private.column_facts(a pg_attribute) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -84,6 +66,9 @@ BEGIN
              WHERE f.oid = ANY (called) AND clock.oid = ANY (called) AND freshet_private.reads_clock(clock)
                AND f.prosqlbody::text ~ format(' :funcid %s ', clock.oid) LIMIT 1)),
         'Clocked', freshet_private.uses_clock(view),
+        'Freezes', freshet_private.freezes(stream),
+        'Timescale', (SELECT jsonb_agg(proname) FROM (SELECT proname FROM pg_proc WHERE oid = ANY (called)
+                                                      GROUP BY proname HAVING bool_and(freshet_private.is_timescales(oid))) theirs),
         'Aggregates', (SELECT jsonb_agg(proname) FROM pg_proc WHERE oid = ANY (called) AND prokind = 'a'),
         'SetReturning', (SELECT jsonb_agg(proname) FROM pg_proc WHERE oid = ANY (called) AND proretset),
         'Relations', (
@@ -97,11 +82,12 @@ BEGIN
                             WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL),
                 'Rows', (SELECT sum(greatest(reltuples, 0))::bigint FROM pg_class
                          WHERE oid IN (SELECT freshet_private.family(c.oid)) AND relkind = 'r'),
-                'Buffers', (
-                    SELECT jsonb_agg(jsonb_build_object(
-                        'Source', s.id, 'Own', s.relation = c.oid, 'Fenced', s.capture = 'wal',
-                        'Attnums', (SELECT jsonb_object_agg(attname, attnum) FROM freshet_private.columns_of(s.relation))) ORDER BY s.id)
-                    FROM freshet_private.sources s WHERE s.relation IN (SELECT freshet_private.family(c.oid)))) ORDER BY c.oid)
+                'Buffer', (
+                    SELECT jsonb_build_object(
+                        'Source', s.id, 'Fenced', s.capture = 'wal',
+                        'TimeColumn', (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = s.time_column),
+                        'Attnums', (SELECT jsonb_object_agg(attname, attnum) FROM freshet_private.columns_of(s.relation)))
+                    FROM freshet_private.sources s WHERE s.relation = c.oid)) ORDER BY c.oid)
             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
             WHERE c.oid <> view AND c.oid IN (SELECT relation FROM freshet_private.views_under(view)
                                               UNION SELECT freshet_private.tables_under(view))));
@@ -136,7 +122,7 @@ BEGIN
     UPDATE freshet_private.stream_tables
     SET watched_relations = stream.watched_relations, watched_columns = stream.watched_columns,
         watched_functions = stream.watched_functions, watched_types = stream.watched_types,
-        captured_tables = stream.captured_tables, fingerprint = stream.fingerprint,
+        captured_tables = stream.captured_tables, families = stream.families, fingerprint = stream.fingerprint,
         fenced = EXISTS (SELECT FROM needs WHERE capture = 'wal')
     WHERE id = target AND NOT EXISTS (SELECT FROM needs WHERE whole IS NOT TRUE);
     IF NOT FOUND THEN
@@ -146,7 +132,7 @@ END $$;
 
 -- Installs a compiled program as the build that begin_build started.
 CREATE OR REPLACE FUNCTION freshet_private.install_build(
-    target int, setup text[], refresh_body text, is_tracked boolean, reason text, explanation jsonb)
+    target int, setup text[], refresh_body text, is_tracked boolean, reason text, explanation jsonb, shape jsonb)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stream  freshet_private.stream_tables;
@@ -155,8 +141,12 @@ DECLARE
     state   regclass;
 BEGIN
     UPDATE freshet_private.stream_tables SET tracked = is_tracked, recompute_reason = reason, plan = explanation,
-        clocked = freshet_private.uses_clock(freshet_private.query_view(target))
+        clocked = freshet_private.uses_clock(freshet_private.query_view(target)), ranged = shape -> 'Ranged' = 'true',
+        key_columns = CASE WHEN shape -> 'Keys' <> 'null' THEN ARRAY(SELECT attnum FROM freshet_private.columns_of(relation) WHERE shape -> 'Keys' ? attname) END,
+        bucket_column = (SELECT attnum FROM freshet_private.columns_of(relation) WHERE attname = shape ->> 'Bucket'),
+        bucket_width = nullif(shape ->> 'BucketWidth', '')::interval
     WHERE id = target RETURNING * INTO stream;
+    PERFORM freshet_private.check_start_offset(stream);
     PERFORM freshet_private.check_refresh_mode(stream.refresh_mode, reason);
     prefix := format('t%s_b%s_', target, stream.build);
     FOREACH command IN ARRAY setup LOOP
@@ -181,6 +171,6 @@ BEGIN
     END LOOP;
     PERFORM freshet_private.define_as_owner(stream,
         prefix || 'refresh(way text, OUT snapshot pg_snapshot, OUT stateless boolean, '
-               || 'OUT changes bigint, OUT inserted bigint, OUT deleted bigint)', '', refresh_body);
+               || 'OUT changes bigint, OUT ranged boolean, OUT inserted bigint, OUT deleted bigint)', '', refresh_body);
     PERFORM freshet_private.define_pending(stream), freshet_private.define_counter(target), freshet_private.settle(target);
 END $$;

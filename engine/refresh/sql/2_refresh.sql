@@ -1,3 +1,13 @@
+-- The calling statement's snapshot, if it can be a frontier.
+CREATE OR REPLACE FUNCTION freshet_internal.snapshot_in_step(target int) RETURNS pg_snapshot
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF freshet_private.rosters((SELECT families FROM freshet_private.stream_tables WHERE id = target)) IS NULL THEN
+        RAISE 'the partitions of a source changed' USING ERRCODE = 'FR006';
+    END IF;
+    RETURN pg_current_snapshot();
+END $$;
+
 -- The frontier, once the buffers hold all that the calling statement sees.
 CREATE OR REPLACE FUNCTION freshet_internal.fenced_frontier(target int) RETURNS pg_snapshot
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -9,6 +19,7 @@ BEGIN
     IF obstacle IS NOT NULL THEN
         RAISE '%', obstacle USING ERRCODE = 'FR004';
     END IF;
+    PERFORM freshet_internal.snapshot_in_step(target) WHERE stream.families <> '{}';
     RETURN (SELECT frontier FROM freshet_private.progress WHERE id = target);
 END $$;
 
@@ -30,8 +41,9 @@ LANGUAGE sql
 RETURN least(load_ms / 2, 0.01 * (freshet_private.run_as_owner(target,
     'EXPLAIN (FORMAT JSON) TABLE ' || freshet_internal.qualified(freshet_private.query_view(target))) #>> '{0,Plan,Total Cost}')::float8);
 
--- How the next refresh should go: by 'delta'; by 'load', which recomputes the state tables too; or by
--- 'query', which leaves them behind. That pays while so much changes that no delta would use them.
+-- How the next refresh should go: by 'delta'; by 'range', a delta that recomputes the buckets which a bulk of changes spans;
+-- by 'load', which recomputes the state tables too; or by 'query', which leaves them behind. That pays while so much
+-- changes that no delta would use them.
 CREATE OR REPLACE FUNCTION freshet_private.choose_way(
     stream freshet_private.stream_tables, progress freshet_private.progress, streamed bigint,
     OUT way text, OUT reason text, OUT pending bigint)
@@ -52,6 +64,8 @@ BEGIN
         reason := 'refresh_mode is full';
     ELSIF NOT stream.tracked THEN
         reason := stream.recompute_reason;
+    ELSIF pending >= break_even AND stream.ranged AND NOT progress.stateless THEN
+        way := 'range';
     ELSIF pending >= break_even THEN
         way := 'query';
         reason := format('recomputing is cheaper from %s pending changes on', break_even);
@@ -69,6 +83,7 @@ DECLARE
     before  CONSTANT freshet_private.progress := (SELECT p FROM freshet_private.progress p WHERE id = stream.id);
     prefix  CONSTANT text := format('freshet_private.t%s_b%s_', stream.id, stream.build);
     call    CONSTANT text := format('SELECT * FROM %srefresh($1)', prefix);
+    known   CONSTANT oid[] := CASE WHEN stream.families <> '{}' THEN freshet_private.source_tables(stream) END;
     started timestamptz := clock_timestamp();
     way     text := 'load';
     reason  text := 'requested';
@@ -85,7 +100,7 @@ BEGIN
     IF NOT recompute THEN
         SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before, streamed);
     END IF;
-    IF way = 'delta' THEN
+    IF way IN ('delta', 'range') THEN
         -- Only work on the changes may count as their cost: not a wait for capture, nor a new session's planning.
         timed := pending >= 1000 AND (NOT for_leader OR (SELECT backend_start FROM pg_stat_get_activity(pg_backend_pid())) < started - interval '5s');
         IF timed AND stream.fenced AND for_leader THEN
@@ -111,12 +126,15 @@ BEGIN
         END;
     END IF;
     IF reason IS NOT NULL THEN
-        way := replace(way, 'delta', 'load');
+        way := CASE way WHEN 'query' THEN way ELSE 'load' END;
         started := clock_timestamp();
         EXECUTE call INTO done USING way;
     END IF;
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
     took := freshet_private.elapsed_ms(started);
+    IF known IS NOT NULL AND freshet_private.has_newcomer(stream.families, known) THEN
+        RAISE 'a partition was attached during the refresh' USING ERRCODE = 'FR006';
+    END IF;
     IF before.frontier IS NULL THEN
         PERFORM set_config('lock_timeout', '10s', true) WHERE for_leader; -- long enough for autovacuum to yield
         EXECUTE format('SELECT %sindex()', prefix);
@@ -125,24 +143,27 @@ BEGIN
     UPDATE freshet_private.progress
     SET frontier = freshet_private.as_frontier(done.snapshot), data_timestamp = started, consecutive_errors = 0, last_error = NULL,
         lapsed = false, stateless = done.stateless, streamed_rows = streamed,
+        frozen_before = greatest(frozen_before, started - stream.start_offset),
         recompute_ms = CASE WHEN way = 'query' THEN took WHEN before.frontier IS NULL THEN freshet_private.guess_recompute_ms(id, took)
                        ELSE recompute_ms END,
         ms_per_change = CASE WHEN way = 'delta' AND timed THEN (took / pending + ms_per_change) / 2
-                             WHEN way = 'query' THEN greatest(0.97 * ms_per_change, 0.0002) -- so that a delta is measured again some day
+                             WHEN way IN ('query', 'range') THEN greatest(0.97 * ms_per_change, 0.0002) -- so that a delta is measured again some day
                         ELSE ms_per_change END
     WHERE id = stream.id;
     INSERT INTO freshet_private.history
     VALUES (stream.id, started, freshet_private.elapsed_ms(started),
-            CASE WHEN way = 'delta' THEN 'differential' WHEN before.data_timestamp IS NULL THEN 'initial' ELSE 'full' END,
-            coalesce(reason, done.changes || ' changed rows'), done.inserted, done.deleted, NULL);
-    PERFORM freshet_private.settle(stream.id);
+            CASE WHEN way IN ('delta', 'range') THEN 'differential' WHEN before.data_timestamp IS NULL THEN 'initial' ELSE 'full' END,
+            coalesce(reason, done.changes || ' changed rows' || CASE WHEN done.ranged THEN ', and a range of buckets recomputed' ELSE '' END),
+            done.inserted, done.deleted, NULL);
+    PERFORM freshet_private.raise_alerts(stream), freshet_private.settle(stream.id);
 END $$;
 
 -- Stores the query's rows without a build. They belong to no frontier, so the leader loads the table again.
 CREATE OR REPLACE FUNCTION freshet_private.reload(target int) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    relation CONSTANT regclass := (SELECT relation FROM freshet_private.stream_tables WHERE id = target);
+    stream   CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
+    relation CONSTANT regclass := stream.relation;
     started  CONSTANT timestamptz := clock_timestamp();
     written  json;
 BEGIN
@@ -151,15 +172,15 @@ BEGIN
     written := freshet_private.run_as_owner(target, format($statement$
         WITH difference AS MATERIALIZED (
             SELECT sum(w)::int AS w, array_agg(place) FILTER (WHERE w < 0) AS places, freshet_internal.any_of(fresh) AS fresh
-            FROM (SELECT ROW(q.*)::text COLLATE "C", 1, NULL::tid, ROW(q.*)::%1$s FROM %2$s q
-                  UNION ALL SELECT ROW(s.*)::text COLLATE "C", -1, ctid, NULL FROM %1$s s) d (image, w, place, fresh)
+            FROM (SELECT ROW(q.*)::text COLLATE "C", 1, NULL::tid, ROW(q.*)::%1$s FROM %2$s q WHERE %3$s
+                  UNION ALL SELECT ROW(s.*)::text COLLATE "C", -1, ctid, NULL FROM %1$s s WHERE %3$s) d (image, w, place, fresh)
             GROUP BY image HAVING sum(w) <> 0),
         deleted AS (DELETE FROM %1$s WHERE ctid = ANY (ARRAY(SELECT unnest(places[:-w]) FROM difference WHERE w < 0)) RETURNING 1),
         inserted AS (INSERT INTO %1$s SELECT (fresh).* FROM difference, generate_series(1, w)
                      WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)
         SELECT json_build_array((SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted))
-        $statement$, relation, freshet_private.query_view(target)));
-    PERFORM set_config('freshet.refreshing', '', true), freshet_private.settle(target);
+        $statement$, relation, freshet_private.query_view(target), freshet_private.is_thawed(stream)));
+    PERFORM set_config('freshet.refreshing', '', true), freshet_private.raise_alerts(stream), freshet_private.settle(target);
     UPDATE freshet_private.progress SET frontier = NULL, lapsed = false, data_timestamp = started WHERE id = target;
     INSERT INTO freshet_private.history
     VALUES (target, started, freshet_private.elapsed_ms(started), 'full', 'changed in this transaction or not built yet',
@@ -167,24 +188,40 @@ BEGIN
 END $$;
 
 -- REFRESH STREAM TABLE, in the caller's transaction.
-CREATE OR REPLACE FUNCTION freshet_internal.refresh_owned(target regclass, recompute boolean) RETURNS void
+CREATE OR REPLACE FUNCTION freshet_private.refresh_owned(target regclass, recompute boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    stream CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, false);
+    stream     CONSTANT freshet_private.stream_tables := freshet_private.lock_owned(target, false);
+    sees_fresh CONSTANT boolean := current_setting('transaction_isolation') = 'read committed';
+    has_written CONSTANT boolean := pg_current_xact_id_if_assigned() IS NOT NULL;
+    deadline   CONSTANT timestamptz := clock_timestamp() + interval '5s';
 BEGIN
     IF freshet_private.is_built(stream)
        -- Without a frontier nothing has kept the changes since an old snapshot from being trimmed.
-       AND (current_setting('transaction_isolation') = 'read committed'
-            OR (SELECT frontier IS NOT NULL FROM freshet_private.progress WHERE id = stream.id))
-       AND NOT (pg_current_xact_id_if_assigned() IS NOT NULL AND freshet_private.has_writer(stream.captured_tables, false)) THEN
-        PERFORM freshet_private.refresh(stream, recompute, false);
-    ELSE
-        PERFORM freshet_private.reload(stream.id), pg_notify('freshet', '');
+       AND (sees_fresh OR (SELECT frontier IS NOT NULL FROM freshet_private.progress WHERE id = stream.id) AND NOT freshet_private.was_restructured(stream))
+       AND NOT (has_written AND freshet_private.has_writer(freshet_private.source_tables(stream), false)) THEN
+        -- The leader follows new partitions soon, unless they are this transaction's own.
+        WHILE sees_fresh AND NOT has_written AND clock_timestamp() < deadline AND (SELECT freshet_private.rosters(stream.families)) IS NULL LOOP
+            PERFORM pg_sleep(0.01);
+        END LOOP;
+        BEGIN
+            PERFORM freshet_private.refresh(stream, recompute, false);
+            RETURN;
+        EXCEPTION WHEN SQLSTATE 'FR006' THEN
+            NULL;
+        END;
     END IF;
+    PERFORM freshet_private.reload(stream.id), pg_notify('freshet', '');
 END $$;
 
+CREATE OR REPLACE FUNCTION freshet_internal.refresh_owned(target regclass, recompute boolean) RETURNS void
+BEGIN ATOMIC
+    SELECT freshet_internal.check_owner(target);
+    SELECT freshet_private.refresh_owned(target, recompute);
+END;
+
 -- The leader's visit to a stream table: refreshes it if at least so many changes are pending.
--- Returns 'refreshed', 'idle', 'busy', or 'unbuilt' when it needs a new build first.
+-- Returns 'refreshed', 'idle', 'busy', or what has to be put right first: 'unbuilt' or 'out of step'.
 CREATE OR REPLACE FUNCTION freshet_private.tend(target int, threshold bigint) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -200,8 +237,11 @@ BEGIN
         RETURN 'idle';
     ELSIF NOT freshet_private.is_built(stream) THEN
         RETURN 'unbuilt';
+    ELSIF freshet_private.rosters(stream.families) IS NULL THEN
+        RETURN 'out of step';
     ELSIF progress.frontier IS NULL OR threshold IS NOT NULL AND (
               progress.consecutive_errors > 0
+              OR progress.frozen_before < clock_timestamp() - 1.05 * stream.start_offset
               OR threshold = 1 AND (stream.clocked OR NOT stream.tracked OR progress.stateless AND NOT stream.materialized_only)
               OR freshet_private.count_pending(target, progress.frontier, threshold) >= threshold) THEN
         PERFORM freshet_private.refresh(stream, false, true);
@@ -230,25 +270,3 @@ BEGIN
     FROM freshet_private.progress WHERE id = target;
     RETURN true;
 END $$;
-
-CREATE OR REPLACE FUNCTION freshet_private.trim_history(keep int) RETURNS void
-LANGUAGE sql
-BEGIN ATOMIC
-    DELETE FROM freshet_private.history h
-    USING (SELECT id, (SELECT started_at FROM freshet_private.history WHERE id = s.id ORDER BY started_at DESC OFFSET keep LIMIT 1)
-           FROM freshet_private.stream_tables s) oldest (id, started_at)
-    WHERE h.id = oldest.id AND h.started_at <= oldest.started_at;
-END;
-
--- Frequent refreshes leave dead rows faster than autovacuum comes round.
-CREATE OR REPLACE FUNCTION freshet_private.bloated_tables() RETURNS SETOF text
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT freshet_internal.qualified(oid) FROM pg_class
-    WHERE relkind = 'r'
-      AND (relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname IN ('freshet_internal', 'freshet_private'))
-           OR oid IN (SELECT relation FROM freshet_private.stream_tables))
-      AND pg_stat_get_dead_tuples(oid) > 0.2 * pg_stat_get_live_tuples(oid)
-          -- Reads pass over a buffer's dead rows, while each vacuum makes its readers plan again.
-          + CASE WHEN relname ~ '^s\d+_buffer$' THEN 100000 ELSE 1000 END;
-END;

@@ -1,3 +1,25 @@
+CREATE OR REPLACE FUNCTION freshet_private.trim_history(keep int) RETURNS void
+LANGUAGE sql
+BEGIN ATOMIC
+    DELETE FROM freshet_private.history h
+    USING (SELECT id, (SELECT started_at FROM freshet_private.history WHERE id = s.id ORDER BY started_at DESC OFFSET keep LIMIT 1)
+           FROM freshet_private.stream_tables s) oldest (id, started_at)
+    WHERE h.id = oldest.id AND h.started_at <= oldest.started_at;
+END;
+
+-- Frequent refreshes leave dead rows faster than autovacuum comes round.
+CREATE OR REPLACE FUNCTION freshet_private.bloated_tables() RETURNS SETOF text
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT freshet_internal.qualified(oid) FROM pg_class
+    WHERE relkind = 'r'
+      AND (relnamespace IN (SELECT oid FROM pg_namespace WHERE nspname IN ('freshet_internal', 'freshet_private'))
+           OR oid IN (SELECT relation FROM freshet_private.stream_tables))
+      AND pg_stat_get_dead_tuples(oid) > 0.2 * pg_stat_get_live_tuples(oid)
+          -- Reads pass over a buffer's dead rows, while each vacuum makes its readers plan again.
+          + CASE WHEN relname ~ '^s\d+_buffer$' THEN 100000 ELSE 1000 END;
+END;
+
 -- Has each table that is not being refreshed give up its frontier once too much is pending, so that its changes
 -- can be trimmed. Its next refresh recomputes. Returns their names.
 CREATE OR REPLACE FUNCTION freshet_private.shed_backlogs(max_backlog bigint) RETURNS text[]

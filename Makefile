@@ -4,10 +4,19 @@ TESTFLAGS ?=
 BENCH ?= .
 POSTGRES = bin=$$(scripts/postgres $(PG)) && FRESHET_PG_BIN=$$bin
 
-.PHONY: build run test test-clients bench lint
+RELEASE = freshet-$(shell git describe --tags --always --dirty)-$(shell go env GOOS)-$(shell go env GOARCH)
+
+.PHONY: build dist run test test-clients test-install bench lint
 
 build:
 	go build -o bin/freshet ./cmd/freshet
+
+# The parser is C, so an archive is for the system that builds it.
+dist:
+	rm -rf dist && mkdir -p dist/$(RELEASE)
+	go build -ldflags=-s -o dist/$(RELEASE)/freshet ./cmd/freshet
+	cp -R README.md CHANGELOG.md LICENSE docs packaging dist/$(RELEASE)
+	cd dist && tar -czf $(RELEASE).tar.gz $(RELEASE) && rm -r $(RELEASE) && shasum -a 256 $(RELEASE).tar.gz >SHA256SUMS
 
 run: build
 	@$(POSTGRES) exec bin/freshet dev
@@ -18,11 +27,14 @@ test:
 # make test skips a client that is not installed.
 test-clients:
 	scripts/clients
-	$(POSTGRES) FRESHET_ALL_CLIENTS=true PATH="$$PATH:/usr/sbin" go test -count=1 -run='Client|HAProxy' $(TESTFLAGS) ./integration
+	$(POSTGRES) FRESHET_ALL_CLIENTS=true PATH="$$PATH:/usr/sbin" go test -count=1 -run='Client|HAProxy|Browser|Metrics' $(TESTFLAGS) ./integration
+
+test-install:
+	$(POSTGRES) FRESHET_TEST_INSTALL=true go test -count=1 -run=Installing $(TESTFLAGS) ./integration
 
 # The clients get one core's worth of threads, so that their scheduler does not spin against the server.
 bench:
-	$(POSTGRES) go test -run='^$$' -bench='$(BENCH)' -benchtime=1x -cpu=1 -timeout=3h ./integration
+	$(POSTGRES) PATH="$$PATH:/usr/sbin" go test -v -run='^$$' -bench='$(BENCH)' -benchtime=1x -cpu=1 -timeout=3h ./integration
 
 lint:
 	go vet ./...

@@ -20,6 +20,7 @@ import (
 	"freshet/engine/catalog"
 	"freshet/engine/pipeline"
 	"freshet/engine/refresh"
+	"freshet/engine/status"
 	"freshet/realtime"
 )
 
@@ -42,6 +43,8 @@ type Config struct {
 	Capture  capture.Mode
 	// MaxBacklog is the number of pending changes past which a table that is not being refreshed gives them up.
 	MaxBacklog int64
+	// SubscriberLagLimit is the WAL, in bytes, by which a subscriber may lag before we warn.
+	SubscriberLagLimit int64
 	// FenceWaited is told how long a reader waited for capture of a database.
 	FenceWaited func(database string, waited time.Duration)
 	// TellLeader has Hear called on the leader. It must not wait.
@@ -59,15 +62,15 @@ type Engine struct {
 	// reign is set while this node leads.
 	reign atomic.Pointer[reign]
 
+	reporting sync.Mutex
 	mutex     sync.Mutex
 	databases map[string]*database
 }
 
 // New installs Freshet's schema in the upstream URL's database.
 func New(ctx context.Context, config Config, log *slog.Logger) (*Engine, error) {
-	config.Upstream = config.Upstream.Copy()
-	maps.Copy(config.Upstream.ConnConfig.RuntimeParams, sessionSettings)
-	code, err := catalog.Assemble(realtime.SQL, capture.SQL, refresh.SQL, pipeline.SQL)
+	config.Upstream = withSessionSettings(config.Upstream)
+	code, err := catalog.Assemble(realtime.SQL, capture.SQL, refresh.SQL, pipeline.SQL, status.SQL)
 	if err != nil {
 		return nil, err
 	}
@@ -117,14 +120,6 @@ func (e *Engine) Ready(leading bool) error {
 	return nil
 }
 
-func (e *Engine) connected(ctx context.Context, database string, work func(*pgx.Conn) error) error {
-	conn, err := e.upstream.connect(ctx, database)
-	if err != nil {
-		return err
-	}
-	return errors.Join(work(conn), conn.Close(ctx))
-}
-
 func (e *Engine) database(name string) *database {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
@@ -142,7 +137,7 @@ func (e *Engine) seenDatabases() []*database {
 
 // install gives a database the schema, and tells the leader. Its errors are *pgconn.PgError.
 func (e *Engine) install(ctx context.Context, db *database) error {
-	err := e.connected(ctx, db.name, func(conn *pgx.Conn) error { return e.code.Install(ctx, conn) })
+	err := e.upstream.connected(ctx, db.name, func(conn *pgx.Conn) error { return e.code.Install(ctx, conn) })
 	if err != nil {
 		failure := &pgconn.PgError{Severity: "ERROR", Code: "55000", Message: fmt.Sprintf("cannot install Freshet in database %q: %v", db.name, err)}
 		if !errors.Is(err, catalog.ErrNewerFormat) {

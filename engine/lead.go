@@ -14,6 +14,7 @@ import (
 	"freshet/engine/catalog"
 	"freshet/engine/refresh"
 	"freshet/engine/schedule"
+	"freshet/engine/status"
 	"freshet/engine/wake"
 )
 
@@ -114,24 +115,18 @@ func (r *reign) takeRequest(db *database) bool {
 // discover finds the databases that have the schema and no worker. An error means that it should run again soon.
 func (e *Engine) discover(ctx context.Context) error {
 	var names []string
-	err := e.connected(ctx, e.home.name, func(conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, `SELECT array_agg(datname::text) FROM pg_database
-			WHERE datallowconn AND NOT datistemplate AND has_database_privilege(oid, 'CONNECT')`).Scan(&names)
+	err := e.upstream.connected(ctx, e.home.name, func(conn *pgx.Conn) (err error) {
+		names, err = databaseNames(ctx, conn)
+		return err
 	})
 	for _, name := range names {
 		db := e.database(name)
 		if db.worker.Load() != nil || db == e.home && e.reign.Load().adopt(db) {
 			continue
 		}
-		failure := e.connected(ctx, name, func(conn *pgx.Conn) error {
-			presence, err := catalog.Inspect(ctx, conn)
-			if presence == catalog.Whole {
-				e.hint(db, 0)
-			}
-			return err
-		})
-		if !catalog.IsBarred(failure) {
-			err = errors.Join(err, failure)
+		found, failure := e.upstream.hasSchemas(ctx, name)
+		if err = errors.Join(err, failure); found {
+			e.hint(db, 0)
 		}
 	}
 	return err
@@ -192,6 +187,7 @@ func (e *Engine) work(ctx context.Context, db *database, term catalog.Term) erro
 	group.Go(func() error { return leader.Hold(ctx) })
 	group.Go(func() error { return capturing.Run(ctx) })
 	group.Go(func() error { return scheduler.Run(ctx) })
+	group.Go(func() error { return status.WatchSubscribers(ctx, leader, e.config.SubscriberLagLimit, log) })
 	<-ctx.Done()
 	db.worker.Store(nil)
 	return group.Wait()

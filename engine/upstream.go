@@ -157,6 +157,33 @@ func (u *upstream) connect(ctx context.Context, database string) (*pgx.Conn, err
 	return pgx.ConnectConfig(ctx, primary.configFor(database).ConnConfig)
 }
 
+func (u *upstream) connected(ctx context.Context, database string, work func(*pgx.Conn) error) error {
+	conn, err := u.connect(ctx, database)
+	if err != nil {
+		return err
+	}
+	return errors.Join(work(conn), conn.Close(ctx))
+}
+
+// hasSchemas is false, with no error, for a database that the service role may not enter.
+func (u *upstream) hasSchemas(ctx context.Context, database string) (found bool, _ error) {
+	err := u.connected(ctx, database, func(conn *pgx.Conn) error {
+		presence, err := catalog.Inspect(ctx, conn)
+		found = presence == catalog.Whole
+		return err
+	})
+	if catalog.IsBarred(err) {
+		return false, nil
+	}
+	return found, err
+}
+
+func databaseNames(ctx context.Context, conn *pgx.Conn) (names []string, err error) {
+	err = conn.QueryRow(ctx, `SELECT array_agg(datname::text) FROM pg_database
+		WHERE datallowconn AND NOT datistemplate AND has_database_privilege(oid, 'CONNECT')`).Scan(&names)
+	return names, err
+}
+
 // bound returns a context that also ends when another host becomes the primary. A host that has vanished closes nothing.
 func (s *server) bound(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)

@@ -3,8 +3,14 @@ package integration
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
+	"text/tabwriter"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -47,62 +53,52 @@ func (c *client) prepared(sql string) {
 	require.NoError(c.t, err)
 }
 
-// BenchmarkRealTimeRead reads the README's stream table over a million orders, with default options.
-func BenchmarkRealTimeRead(b *testing.B) {
-	for _, capture := range captureLevels {
-		b.Run(capture[0], func(b *testing.B) {
-			db := benchSite(b, capture[1]).newDatabase(b)
-			shop := newShop(db, 1_000_000)
-			db.exec("CREATE STREAM TABLE totals AS " + totalsQuery)
-			read := func() { db.exec("SELECT * FROM totals") }
-			idle := sample(2*time.Second, time.Millisecond, read)
-			var afterWrite timings
-			for range 300 {
-				db.exec("INSERT INTO orders (customer, amount) VALUES (1, 1)")
-				afterWrite.time(read)
-				time.Sleep(5 * time.Millisecond)
-			}
-
-			started, stop := time.Now(), shop.start(load{writers: 8, perSecond: 2500})
-			query := sample(8*time.Second, 10*time.Millisecond, func() { db.exec(totalsQuery) })
-			busy := sample(15*time.Second, 10*time.Millisecond, read)
-			prepared := sample(5*time.Second, 10*time.Millisecond, func() { db.prepared("SELECT * FROM totals") })
-			db.expect(oracle("totals", totalsQuery), "0")
-			rate := float64(stop()) / time.Since(started).Seconds()
-
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(rate, "writes/s")
-			b.ReportMetric(query.median(), "ms-query")
-			b.ReportMetric(busy.median(), "ms-read")
-			b.ReportMetric(busy.quantile(0.99), "ms-read-p99")
-			b.ReportMetric(prepared.median(), "ms-prepared")
-			b.ReportMetric(idle.median(), "ms-idle")
-			b.ReportMetric(afterWrite.median(), "ms-after-write")
-			b.ReportMetric(query.median()/busy.median(), "x-faster")
-		})
-	}
+// score is one row of the table that make bench prints: a figure beside its baseline from the same run.
+type score struct {
+	work, baseline, unit string
+	ours, theirs         float64
 }
 
-// BenchmarkRefresh times REFRESH after a hundred changed orders, at two sizes of the source.
-func BenchmarkRefresh(b *testing.B) {
-	site := benchSite(b, "logical")
-	var medians []float64
-	for _, millions := range []int{1, 10} {
-		db := site.newDatabase(b)
-		shop := newShop(db, millions*1_000_000)
-		db.stream("totals", totalsQuery)
-		var refreshes timings
-		for round := range 100 {
-			db.exec(fmt.Sprintf(`INSERT INTO orders (customer, amount) SELECT 1 + floor(random() * %[1]d), 1 FROM generate_series(1, 70);
-				UPDATE orders SET amount = amount + 1 WHERE id = ANY (ARRAY(SELECT 1 + %[3]d + n * (%[2]d / 20) FROM generate_series(0, 19) n));
-				DELETE FROM orders WHERE id = ANY (ARRAY(SELECT 1000 + %[3]d + n * (%[2]d / 10) FROM generate_series(0, 9) n))`,
-				shop.customers, shop.orders, round))
-			refreshes.time(func() { db.exec("REFRESH STREAM TABLE totals") })
-		}
-		db.direct(b, "app").expect(oracle("totals", totalsQuery), "0")
-		medians = append(medians, refreshes.median())
-		b.ReportMetric(refreshes.median(), fmt.Sprintf("ms-at-%dM", millions))
-	}
+var scores []score
+
+// record adds a row. In a unit per second more is better, and in any other less.
+func record(b *testing.B, work string, ours float64, baseline string, theirs float64, unit string) {
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(medians[1]/medians[0], "x-at-10M")
+	scores = append(scores, score{work, baseline, unit, ours, theirs})
+}
+
+func printScores() error {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for i, s := range scores {
+		if i == 0 {
+			_, _ = fmt.Fprintln(out, "\nWork\tFreshet\tBaseline\t\tFreshet's gain")
+		}
+		gain := s.theirs / s.ours
+		if strings.HasSuffix(s.unit, "/s") {
+			gain = 1 / gain
+		}
+		_, _ = fmt.Fprintf(out, "%s\t%.4g %s\t%s\t%.4g %[3]s\t%.3[6]gx\n", s.work, s.ours, s.unit, s.baseline, s.theirs, gain)
+	}
+	return out.Flush()
+}
+
+// once returns the milliseconds that some statements take.
+func (c *client) once(sql string) float64 {
+	var t timings
+	t.time(func() { c.exec(sql) })
+	return t[0]
+}
+
+// pgbench runs prepared scripts, each with its weight, for some seconds, and returns thousands of transactions a second.
+func (db *database) pgbench(b *testing.B, address string, clients, seconds int, scripts map[string]int, more ...string) float64 {
+	args := append([]string{"-n", "-M", "prepared", "-c", fmt.Sprint(clients), "-T", fmt.Sprint(seconds)}, more...)
+	for script, weight := range scripts {
+		path := filepath.Join(b.TempDir(), "script")
+		require.NoError(b, os.WriteFile(path, []byte(script), 0o600))
+		args = append(args, "-f", fmt.Sprint(path, "@", weight))
+	}
+	printed := output(b, db.command(address, "app", db.site.server.Program("pgbench"), args...))
+	rate, err := strconv.ParseFloat(regexp.MustCompile(`tps = ([\d.]+)`).FindStringSubmatch(printed)[1], 64)
+	require.NoError(b, err)
+	return rate / 1000
 }

@@ -152,8 +152,8 @@ func TestClientPgDumpAndPgRestore(t *testing.T) {
 	restored.staysRight("above", salesQuery)
 }
 
-// startPgBouncer starts a pooler in transaction mode in front of an address, and returns its own.
-func (s *site) startPgBouncer(t *testing.T, target string) string {
+// startPgBouncer starts a pooler in front of an address, and returns its own.
+func (s *site) startPgBouncer(t testing.TB, target, mode string) string {
 	need(t, "pgbouncer", "--version")
 	address, err := localpg.FreeAddress()
 	require.NoError(t, err)
@@ -170,10 +170,10 @@ listen_port = %s
 unix_socket_dir =
 auth_type = scram-sha-256
 auth_file = %s
-pool_mode = transaction
+pool_mode = %s
 min_pool_size = 3
 server_round_robin = 1
-`, host, port, listenPort, users), 0o644))
+`, host, port, listenPort, users, mode), 0o644))
 	pooler := exec.Command("pgbouncer", settings)
 	if os.Geteuid() == 0 {
 		pooler.Args = append(pooler.Args, "--user=nobody")
@@ -191,11 +191,11 @@ func TestClientPgBouncer(t *testing.T) {
 	modes := []pgx.QueryExecMode{pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol, pgx.QueryExecModeExec}
 	t.Run("in front", func(t *testing.T) {
 		db := walSite(t).newDatabase(t)
-		usePgx(t, db.site.url("app", db.site.startPgBouncer(t, db.site.listen), db.name), modes...)
+		usePgx(t, db.site.url("app", db.site.startPgBouncer(t, db.site.listen, "transaction"), db.name), modes...)
 	})
 	t.Run("behind", func(t *testing.T) {
 		site := bareSite(t, "wal_level=logical", "fsync=off")
-		pooler := site.startPgBouncer(t, site.server.Address)
+		pooler := site.startPgBouncer(t, site.server.Address, "transaction")
 		refusal, err := exec.Command(binary, "serve", "--upstream", site.url("service", pooler, "postgres"),
 			"--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--data-dir", t.TempDir()).CombinedOutput()
 		require.Error(t, err)

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"regexp"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,11 +15,32 @@ import (
 	"freshet/cmd/freshet/localpg"
 )
 
-func TestDevRunsTheExampleInTheREADME(t *testing.T) {
+func TestDevRunsTheExampleInTheREADME(t *testing.T) { runsTheExample(t, binary) }
+
+// TestInstalling builds twice, so it runs only when asked for. It tests what has been committed.
+func TestInstalling(t *testing.T) {
+	if os.Getenv("FRESHET_TEST_INSTALL") == "" {
+		t.Skip("make test-install runs it")
+	}
+	dir := t.TempDir()
+	shell := func(script string) {
+		command := exec.Command("sh", "-ec", script)
+		command.Env = append(os.Environ(), "DIR="+dir)
+		output(t, command)
+	}
+	shell(`git clone -q "file://$(cd .. && pwd)" "$DIR/clone"; cd "$DIR/clone"; GOBIN="$DIR/installed" go install ./cmd/freshet
+		make dist; cd dist; sha256sum -c SHA256SUMS; mkdir "$DIR/unpacked"; tar -xzf *.tar.gz --strip-components=1 -C "$DIR/unpacked"
+		rm -rf "$DIR/clone"; cd "$DIR/unpacked"; ls LICENSE CHANGELOG.md docs/running.md packaging/freshet.service`)
+	for _, folder := range []string{"installed", "unpacked"} {
+		t.Run(folder, func(t *testing.T) { runsTheExample(t, filepath.Join(dir, folder, "freshet")) })
+	}
+}
+
+func runsTheExample(t *testing.T, program string) {
 	probes, err := localpg.FreeAddress()
 	require.NoError(t, err)
-	dev := exec.Command(binary, "dev", "--listen", "127.0.0.1:0")
-	dev.Env, dev.Stderr = append(os.Environ(), "FRESHET_HTTP="+probes), os.Stderr
+	dev := exec.Command(program, "dev", "--listen", "127.0.0.1:0")
+	dev.Dir, dev.Env, dev.Stderr = t.TempDir(), append(os.Environ(), "FRESHET_HTTP="+probes), os.Stderr
 	output, err := dev.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, dev.Start())
@@ -34,13 +55,9 @@ func TestDevRunsTheExampleInTheREADME(t *testing.T) {
 	require.NotEmpty(t, url)
 	require.Equal(t, http.StatusOK, httpStatus("http://"+probes+"/readyz"))
 
-	readme, err := os.ReadFile("../README.md")
-	require.NoError(t, err)
 	user := connect(t, url)
 	user.exec("SET freshet.on_fallback = 'error'")
-	for statement := range strings.SplitSeq(string(regexp.MustCompile("(?s)```sql\n(.*?)```").FindSubmatch(readme)[1]), ";") {
-		user.exec(statement)
-	}
+	runExamples(user, "../README.md")
 	user.expect("SELECT sum(count) FROM totals", "1000001")
 	user.expect("SELECT name, status FROM freshet.stream_tables", "customer_spend|active", "daily_sales|active", "totals|active")
 }

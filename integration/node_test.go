@@ -3,6 +3,7 @@ package integration
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"os/exec"
@@ -63,6 +64,14 @@ func (n *node) startNode() error {
 
 func (n *node) isReady() bool { return httpStatus("http://"+n.probes+"/readyz") == http.StatusOK }
 
+func (n *node) get(t tester, path string) string {
+	response, err := http.Get("http://" + n.probes + path)
+	require.NoError(t, err)
+	body, err := io.ReadAll(response.Body)
+	require.NoError(t, errors.Join(err, response.Body.Close()))
+	return string(body)
+}
+
 func httpStatus(url string) int {
 	response, err := http.Get(url)
 	if err != nil || response.Body.Close() != nil {
@@ -76,11 +85,16 @@ func (n *node) peakMiB(t tester) (peak float64, measured bool) {
 	if runtime.GOOS != "linux" {
 		return 0, false
 	}
+	return n.memoryMiB(t, "VmHWM"), true
+}
+
+// memoryMiB reads a field of the process's status in Linux.
+func (n *node) memoryMiB(t tester, field string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.process.Process.Pid))
 	require.NoError(t, err)
-	peak, err = strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+	kibibytes, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
 	require.NoError(t, err)
-	return peak / 1024, true
+	return kibibytes / 1024
 }
 
 func (n *node) signal(signal syscall.Signal) error { return n.process.Process.Signal(signal) }

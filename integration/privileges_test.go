@@ -223,3 +223,18 @@ func TestWithoutREPLICATIONTriggersCapture(t *testing.T) {
 	db.expect("TABLE totals", currentTotals...)
 	db.expect("SELECT (SELECT count(*) FROM pg_replication_slots), count(*) FROM pg_trigger WHERE tgrelid = 'sales'::regclass", "0|4")
 }
+
+func TestCodeInAnotherRolesSessionHasOnlyItsOwnersRights(t *testing.T) {
+	db := newSales(t, triggerSite(t))
+	db.exec("GRANT CREATE ON SCHEMA public TO guest")
+	guest := db.proxied(t, "guest")
+	guest.exec(`CREATE FUNCTION try(statement text) RETURNS void SECURITY DEFINER LANGUAGE plpgsql AS 'BEGIN EXECUTE statement; END'`)
+	for _, role := range []string{"app", "service"} {
+		for _, call := range []string{
+			"freshet.drop_stream_table('totals')", "freshet.refresh_stream_table('totals')", "freshet.alter_stream_table('totals', status => 'suspended')",
+			"freshet.add_alert('spy', 'totals', 'true')", "freshet.create_sequence_pipeline('spy', 'sales', 'TABLE sales')",
+		} {
+			db.direct(t, role).fails("SELECT try($$SELECT "+call+"$$)", "42501")
+		}
+	}
+}

@@ -42,6 +42,7 @@ func TestMain(m *testing.M) {
 	code := 1
 	if err == nil {
 		code = m.Run()
+		err = printScores()
 	}
 	for _, stop := range teardown {
 		err = errors.Join(err, stop())

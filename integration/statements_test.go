@@ -14,7 +14,7 @@ const (
 )
 
 // newSales returns a database whose stream table totals holds a|3 and b|5, with a|13 and c|7 pending.
-func newSales(t *testing.T, s *site) *database {
+func newSales(t testing.TB, s *site) *database {
 	db := s.newDatabase(t)
 	db.exec(salesTable)
 	db.stream("totals", salesQuery)

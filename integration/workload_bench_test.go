@@ -49,15 +49,16 @@ func benchmarkWorkload(b *testing.B, folder string) {
 			races = w.raceLarge(amount)
 		}
 		var gains []float64
-		logSum := 0.0
+		var logStream, logView float64
 		for _, name := range w.names {
 			gain := races[name].view / races[name].stream
-			gains, logSum = append(gains, gain), logSum+math.Log(gain)
+			gains, logStream, logView = append(gains, gain), logStream+math.Log(races[name].stream), logView+math.Log(races[name].view)
 			way := w.value("SELECT left(action, 1) FROM freshet.refresh_history WHERE name = '" + name + "' ORDER BY started_at DESC LIMIT 1")
 			table[name] = append(table[name], fmt.Sprintf("%.1f", races[name].stream), fmt.Sprintf("%.2fx %s", gain, way))
 		}
 		table[""] = append(table[""], amount+": ms", "gain")
-		b.ReportMetric(math.Exp(logSum/float64(len(gains))), "x-mean-"+amount)
+		record(b, fmt.Sprintf("Refresh of %s, %s changed, geometric mean", folder, strings.Replace(amount+"%", "one%", "one row", 1)),
+			math.Exp(logStream/float64(len(gains))), "a materialized view", math.Exp(logView/float64(len(gains))), "ms")
 		b.ReportMetric(slices.Min(gains), "x-worst-"+amount)
 	}
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)

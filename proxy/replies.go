@@ -23,8 +23,14 @@ const (
 )
 
 func (s *session) relayReplies() error {
+	s.speaking.Lock()
+	defer s.speaking.Unlock()
+	defer s.running.Store(nil)
 	var current request
 	for {
+		if err := s.awaitReply(); err != nil {
+			return err
+		}
 		kind, length, err := s.replies.header()
 		if err != nil {
 			return err
@@ -33,6 +39,7 @@ func (s *session) relayReplies() error {
 			current = s.ledger.take()
 			s.openAnswer(&current)
 		}
+		s.endProgress(&current, kind)
 		if err := s.relayReply(&current, kind, length); err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ import (
 )
 
 // session is one client's connection. One goroutine reads requests and alone writes to the server;
-// another reads replies and alone writes to the client.
+// another reads replies and writes to the client.
 type session struct {
 	client, server    net.Conn
 	requests, replies pipe
@@ -29,6 +29,10 @@ type session struct {
 	backslashEscapes, sawError atomic.Bool
 	loadsMutex                 sync.Mutex
 	loads                      []string
+
+	// speaking is held to write to the client, and running is the stream DDL under way. See progress.go.
+	speaking sync.Mutex
+	running  atomic.Pointer[*rewrite.Statement]
 
 	// turn is held while a request is being relayed, and served counts them. See drain.go.
 	turn               sync.Mutex

@@ -142,6 +142,7 @@ func (s *session) noteReads(statement *rewrite.Statement) {
 	if statement != nil {
 		if statement.Tag != "" {
 			s.database.NoteRead(0)
+			s.reportProgress(statement)
 		}
 		for _, table := range statement.Reads {
 			s.database.NoteRead(table.OID)

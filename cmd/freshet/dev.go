@@ -29,7 +29,7 @@ func (c *devCommand) Run(ctx context.Context, log *slog.Logger) (err error) {
 	}
 	defer func() { err = errors.Join(err, server.Remove()) }()
 
-	node := serveCommand{Upstream: server.URL(server.Address, "postgres"), nodeFlags: c.nodeFlags, DataDir: filepath.Join(server.Dir, "node")}
+	node := serveCommand{upstreamFlag: upstreamFlag{server.URL(server.Address, "postgres")}, nodeFlags: c.nodeFlags, DataDir: filepath.Join(server.Dir, "node")}
 	return node.serve(ctx, log, func(ctx context.Context, address net.Addr) error {
 		url := server.URL(address.String(), "postgres")
 		conn, err := pgx.Connect(ctx, url)
@@ -40,7 +40,7 @@ func (c *devCommand) Run(ctx context.Context, log *slog.Logger) (err error) {
 			return fmt.Errorf("load the sample shop: %w", err)
 		}
 		fmt.Printf("Freshet is running with a sample shop. Ctrl-C stops it and deletes its data.\n\n    psql '%s'\n\n"+
-			"Then try: SHOW STREAM TABLES;\n", url)
+			"Then try: SHOW STREAM TABLES; and http://%s for the status page.\n", url, c.HTTP)
 		return conn.Close(ctx)
 	})
 }

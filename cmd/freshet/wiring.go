@@ -4,15 +4,21 @@ import (
 	"context"
 
 	"freshet/cluster"
+	"freshet/cmd/freshet/web"
 	"freshet/engine"
 	"freshet/engine/catalog"
 	"freshet/proxy"
 )
 
 // database fits the engine's handle to the proxy's interface.
-type database struct{ *engine.Handle }
+type database struct {
+	*engine.Handle
+	name    string
+	metrics *web.Metrics
+}
 
-func (d database) NoteFallback(_, _ string) {}
+func (d database) NoteFallback(table, cause string) { d.metrics.CountFallback(d.name, table, cause) }
+
 func (d database) Names() proxy.Names { return d.Handle.Names() }
 
 // work fits the engine to the cluster's interface.

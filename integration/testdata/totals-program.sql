@@ -1,6 +1,7 @@
 -- t1_b2_changes
 #variable_conflict use_column
 DECLARE
+    whole boolean;
     unseen CONSTANT xid8 := pg_snapshot_xmax(frontier);
     running CONSTANT xid8[] := string_to_array(split_part(frontier::text, ':', 3), ',');
 BEGIN
@@ -13,7 +14,7 @@ BEGIN
         HAVING sum(w::int) <> 0 OR bool_or(w = 0)) q
     INTO changes9, unsent;
     IF unsent THEN
-        RAISE '% was truncated or altered', $_$public.orders$_$ USING ERRCODE = 'FR003';
+        RAISE '% was truncated or altered, or lost a partition', $_$public.orders$_$ USING ERRCODE = 'FR003';
     END IF;
     SELECT array_agg(ROW(c4, c6, w)::freshet_internal.t1_b2_row13), bool_or(marked) FROM (
         SELECT c4, c6, sum(w::int) AS w, bool_or(w = 0) AS marked
@@ -24,7 +25,7 @@ BEGIN
         HAVING sum(w::int) <> 0 OR bool_or(w = 0)) q
     INTO changes12, unsent;
     IF unsent THEN
-        RAISE '% was truncated or altered', $_$public.customers$_$ USING ERRCODE = 'FR003';
+        RAISE '% was truncated or altered, or lost a partition', $_$public.customers$_$ USING ERRCODE = 'FR003';
     END IF;
 END
 
@@ -51,7 +52,7 @@ DECLARE
     hide53 tid[];
     add54 freshet_internal.t1_b2_result[];
 BEGIN
-    fetched := freshet_internal.t1_b2_changes(frontier, snapshot);
+    fetched := freshet_internal.t1_b2_changes(frontier, snapshot, bulk);
     IF fetched.changes9 IS NOT NULL THEN
         changes9 := fetched.changes9;
         changes := changes + cardinality(changes9);
@@ -195,7 +196,7 @@ BEGIN
         END IF;
     END IF;
     setting := freshet_internal.plan_afresh(false);
-    RETURN ROW(snapshot, changes, hide53, add54, hide21, add22, hide42, add43)::freshet_internal.t1_b2_change;
+    RETURN ROW(snapshot, changes, false, hide53, add54, hide21, add22, hide42, add43)::freshet_internal.t1_b2_change;
 END
 
 -- t1_b2_index
@@ -243,14 +244,15 @@ DECLARE
 BEGIN
     setting := set_config('freshet.refreshing', $_$public.totals$_$::regclass::oid::text, true);
     stateless := way = 'query' AND true;
-    IF way <> 'delta' THEN
+    IF way IN ('query', 'load') THEN
         SET LOCAL random_page_cost TO DEFAULT;
         SET LOCAL work_mem = '32MB';
     END IF;
-    IF way = 'delta' THEN
-        SELECT * FROM freshet_internal.t1_b2_delta(freshet_internal.fenced_frontier(1)) INTO change;
+    IF way IN ('delta', 'range') THEN
+        SELECT * FROM freshet_internal.t1_b2_delta(freshet_internal.fenced_frontier(1), way = 'range') INTO change;
         snapshot := change.snapshot;
         changes := change.changes;
+        ranged := change.ranged;
         inserted := coalesce(cardinality(change.add), 0);
         deleted := coalesce(cardinality(change.hide), 0);
         IF change.hide IS NOT NULL THEN
@@ -291,7 +293,7 @@ deleted AS (DELETE FROM public.totals WHERE ctid = ANY (ARRAY(
     SELECT unnest((array_agg(s.ctid))[1:-d.w]) FROM (SELECT ctid, "region" AS c1, "count" AS c2, "sum" AS c3 FROM public.totals) s, difference d
     WHERE EXISTS (SELECT FROM difference WHERE w < -1) AND d.w < -1 AND hash_record_extended(ROW(s.c1, s.c2, s.c3), 0) = hash_record_extended(ROW(d.c1, d.c2, d.c3), 0) AND record_eq(ROW(s.c1, s.c2, s.c3, scale(s.c3)), ROW(d.c1, d.c2, d.c3, scale(d.c3))) GROUP BY d.place, d.w)) RETURNING 1),
 inserted AS (INSERT INTO public.totals SELECT c1, c2, c3 FROM (SELECT *, generate_series(1, w) FROM difference WHERE w > 0) r WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)
-SELECT pg_current_snapshot(), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)$_$ INTO snapshot, inserted, deleted;
+SELECT freshet_internal.snapshot_in_step(1), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)$_$ INTO snapshot, inserted, deleted;
     ELSIF NOT EXISTS (SELECT FROM public.totals) THEN
         EXECUTE $_$
 WITH state_20 AS MATERIALIZED (SELECT * FROM freshet_internal.t1_b2_load_state_20()),
@@ -325,7 +327,7 @@ clear_state_41 AS (DELETE FROM freshet_internal.t1_b2_state_41),
 fill_state_41 AS (INSERT INTO freshet_internal.t1_b2_state_41 SELECT * FROM state_41),
 inserted AS (INSERT INTO public.totals SELECT * FROM project_50 RETURNING 1),
 deleted AS (SELECT WHERE false)
-SELECT pg_current_snapshot(), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)$_$ INTO snapshot, inserted, deleted;
+SELECT freshet_internal.snapshot_in_step(1), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)$_$ INTO snapshot, inserted, deleted;
     ELSE
         EXECUTE $_$
 WITH state_20 AS MATERIALIZED (SELECT * FROM freshet_internal.t1_b2_load_state_20()),
@@ -369,7 +371,7 @@ deleted AS (DELETE FROM public.totals WHERE ctid = ANY (ARRAY(
     SELECT unnest((array_agg(s.ctid))[1:-d.w]) FROM (SELECT ctid, "region" AS c1, "count" AS c2, "sum" AS c3 FROM public.totals) s, difference d
     WHERE EXISTS (SELECT FROM difference WHERE w < -1) AND d.w < -1 AND hash_record_extended(ROW(s.c1, s.c2, s.c3), 0) = hash_record_extended(ROW(d.c1, d.c2, d.c3), 0) AND record_eq(ROW(s.c1, s.c2, s.c3, scale(s.c3)), ROW(d.c1, d.c2, d.c3, scale(d.c3))) GROUP BY d.place, d.w)) RETURNING 1),
 inserted AS (INSERT INTO public.totals SELECT c1, c2, c3 FROM (SELECT *, generate_series(1, w) FROM difference WHERE w > 0) r WHERE (SELECT count(*) FROM deleted) >= 0 RETURNING 1)
-SELECT pg_current_snapshot(), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)$_$ INTO snapshot, inserted, deleted;
+SELECT freshet_internal.snapshot_in_step(1), (SELECT count(*) FROM inserted), (SELECT count(*) FROM deleted)$_$ INTO snapshot, inserted, deleted;
     END IF;
     setting := set_config('freshet.refreshing', '', true);
 END

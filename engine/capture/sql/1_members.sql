@@ -105,7 +105,7 @@ BEGIN
          SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS %L', source.id, member.id, format($body$
         #variable_conflict use_column
         BEGIN
-            IF TG_OP = 'TRUNCATE' OR freshet_private.column_layout(%2$L::regclass, %3$L) <> %4$L THEN
+            IF TG_OP = 'TRUNCATE' OR TG_NARGS > 0 OR freshet_private.column_layout(%2$L::regclass, %3$L) <> %4$L THEN
                 %1$s;
             ELSIF TG_OP = 'INSERT' THEN
                 %5$s %6$s;
@@ -129,14 +129,34 @@ BEGIN
     FOR event, transitions IN VALUES ('insert', 'NEW TABLE new_rows'), ('delete', 'OLD TABLE old_rows'),
                                      ('update', 'OLD TABLE old_rows NEW TABLE new_rows'), ('truncate', NULL)
     LOOP
-        EXECUTE format('CREATE TRIGGER %1$I AFTER %2$s ON %3$s %4$s EXECUTE FUNCTION freshet_private.s%5$s_m%6$s_capture();
-                        ALTER TABLE ONLY %3$s ENABLE ALWAYS TRIGGER %1$I',
+        EXECUTE format('CREATE TRIGGER %1$I AFTER %2$s ON %3$s %4$s EXECUTE FUNCTION freshet_private.s%5$s_m%6$s_capture()',
                        format('freshet_capture_%s_%s', source.id, event), event, member.relation,
                        CASE WHEN transitions IS NULL THEN ''
                             WHEN freshet_private.needs_row_triggers(source) THEN 'FOR EACH ROW'
                             ELSE 'REFERENCING ' || transitions END,
                        source.id, member.id);
+        IF freshet_private.hypertable_dimension(source.relation) IS NULL THEN
+            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER freshet_capture_%s_%s', member.relation, source.id, event);
+        END IF;
     END LOOP;
+END $$;
+
+-- A hypertable's rows are captured on its chunks. The first two triggers never fire: TimescaleDB writes and deletes compressed
+-- batches whole unless it finds them. The third leaves a marker under session_replication_role = replica, for which a chunk's cannot be enabled.
+CREATE OR REPLACE FUNCTION freshet_private.guard_hypertable(member freshet_private.members, source freshet_private.sources)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    prefix CONSTANT text := format('freshet_rows_%s', source.id);
+BEGIN
+    PERFORM freshet_private.define_trigger_function(member, source);
+    EXECUTE format('CREATE TRIGGER %1$s_insert AFTER INSERT ON %2$s %3$s; CREATE TRIGGER %1$s_delete AFTER DELETE ON %2$s %3$s',
+                   prefix, member.relation, 'FOR EACH ROW WHEN (false) EXECUTE FUNCTION suppress_redundant_updates_trigger()');
+    BEGIN
+        EXECUTE format('CREATE TRIGGER %1$s_replica AFTER INSERT OR UPDATE OR DELETE ON %2$s EXECUTE FUNCTION freshet_private.s%3$s_m%4$s_capture(marker);
+                        ALTER TABLE %2$s ENABLE REPLICA TRIGGER %1$s_replica', prefix, member.relation, source.id, member.id);
+    EXCEPTION WHEN feature_not_supported THEN
+        NULL; -- it holds a continuous aggregate, which only TimescaleDB writes
+    END;
 END $$;
 
 -- Starts capturing a table for a source. The caller has locked out its writers.
@@ -159,9 +179,7 @@ BEGIN
     IF class.relkind = 'p' THEN
         NULL; -- it holds no rows
     ELSIF NOT member.is_child AND freshet_private.hypertable_dimension(target) IS NOT NULL THEN
-        -- These never fire. TimescaleDB writes and deletes compressed batches whole unless it finds two row triggers here.
-        EXECUTE format('CREATE TRIGGER freshet_rows_%1$s_insert AFTER INSERT ON %2$s %3$s; CREATE TRIGGER freshet_rows_%1$s_delete AFTER DELETE ON %2$s %3$s',
-                       source.id, target, 'FOR EACH ROW WHEN (false) EXECUTE FUNCTION suppress_redundant_updates_trigger()');
+        PERFORM freshet_private.guard_hypertable(member, source);
     ELSIF capture = 'trigger' THEN
         PERFORM freshet_private.add_triggers(member, source);
     ELSE

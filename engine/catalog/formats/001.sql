@@ -92,7 +92,8 @@ CREATE TABLE freshet_private.history (
     reason        text,
     rows_inserted bigint,
     rows_deleted  bigint,
-    error         text
+    error         text,
+    changes       bigint
 );
 CREATE INDEX ON freshet_private.history (id, started_at);
 ALTER TABLE freshet_private.history REPLICA IDENTITY FULL;

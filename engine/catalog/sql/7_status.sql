@@ -115,7 +115,7 @@ BEGIN
             RAISE '%', split_part(state.error, E'\nHINT: ', 1) USING ERRCODE = state.code,
                 HINT = coalesce(nullif(split_part(state.error, E'\nHINT: ', 2), ''), 'Correct the query or its data, and try again.');
         ELSIF clock_timestamp() > report_at THEN
-            RAISE NOTICE 'stream table %: % (%s)', relation::regclass, state.phase, round(extract(epoch FROM clock_timestamp() - started));
+            RAISE NOTICE 'stream table %: % (% s)', relation::regclass, state.phase, round(extract(epoch FROM clock_timestamp() - started));
             report_at := report_at + interval '5s';
         END IF;
         COMMIT; -- a fresh snapshot at any isolation level

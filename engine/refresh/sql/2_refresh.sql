@@ -154,7 +154,7 @@ BEGIN
     VALUES (stream.id, started, freshet_private.elapsed_ms(started),
             CASE WHEN way IN ('delta', 'range') THEN 'differential' WHEN before.data_timestamp IS NULL THEN 'initial' ELSE 'full' END,
             coalesce(reason, done.changes || ' changed rows' || CASE WHEN done.ranged THEN ', and a range of buckets recomputed' ELSE '' END),
-            done.inserted, done.deleted, NULL);
+            done.inserted, done.deleted, NULL, coalesce(done.changes, pending));
     PERFORM freshet_private.raise_alerts(stream), freshet_private.settle(stream.id);
 END $$;
 

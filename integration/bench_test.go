@@ -94,7 +94,7 @@ func (db *database) pgbench(b *testing.B, address string, clients, seconds int, 
 	args := append([]string{"-n", "-M", "prepared", "-c", fmt.Sprint(clients), "-T", fmt.Sprint(seconds)}, more...)
 	for script, weight := range scripts {
 		path := filepath.Join(b.TempDir(), "script")
-		require.NoError(b, os.WriteFile(path, []byte(script), 0o600))
+		require.NoError(b, os.WriteFile(path, []byte(script+";\n"), 0o600))
 		args = append(args, "-f", fmt.Sprint(path, "@", weight))
 	}
 	printed := output(b, db.command(address, "app", db.site.server.Program("pgbench"), args...))

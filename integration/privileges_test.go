@@ -116,7 +116,7 @@ func TestEachTenantReadsExactlyItsOwnRows(t *testing.T) {
 		db.exec("INSERT INTO sales VALUES ('c', 1)")
 		guest.expect("TABLE totals")
 
-		guest.fails("SELECT * FROM freshet_private.pending(NULL::totals, 'totals', false, true)", "42501")
+		guest.fails("SELECT * FROM freshet_private.pending(NULL::totals, 'totals', false, true, NULL)", "42501")
 		guest.notices = nil
 		guest.exec("SET LOCAL client_min_messages = log; SET LOCAL debug_print_plan = on; TABLE totals")
 		for _, plan := range guest.notices {

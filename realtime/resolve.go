@@ -20,6 +20,9 @@ func Resolved(rows [][]string) (table *Table, unique bool) {
 	table = &Table{OID: uint32(oid), Qualified: rows[0][1], TypeShadowed: rows[0][2] == "t"}
 	for _, row := range rows {
 		table.Columns = append(table.Columns, row[4])
+		if row[5] != "" {
+			table.Sliceable = append(table.Sliceable, row[5])
+		}
 	}
 	return table, rows[0][3] == "t"
 }

@@ -6,6 +6,8 @@ import (
 	"embed"
 	"fmt"
 	"strings"
+
+	"freshet/rewrite/syntax"
 )
 
 // SQL holds the functions that a read calls in Postgres.
@@ -25,6 +27,8 @@ type Table struct {
 	TypeShadowed bool
 	// Columns are quoted.
 	Columns []string
+	// Sliceable are the bare names of those for which a read of one value may cost less.
+	Sliceable []string
 }
 
 // Read is one statement's use of a stream table.
@@ -34,6 +38,8 @@ type Read struct {
 	Name string
 	// Number tells the statement's stream tables apart.
 	Number int
+	// SliceColumn is set if the statement needs only the rows in which it equals SliceValue, a constant or a parameter.
+	SliceColumn, SliceValue string
 }
 
 // Pending returns the common table expression that fetches the pending changes. It belongs at the top of
@@ -43,7 +49,15 @@ func (r Read) Pending() string {
 	if r.Table.TypeShadowed {
 		rowType = r.Table.Qualified
 	}
-	return fmt.Sprintf("freshet_pending_%d AS MATERIALIZED (SELECT * FROM freshet.pending(NULL::%s))", r.Number, rowType)
+	slice := ""
+	if value := r.SliceValue; r.SliceColumn != "" {
+		if strings.TrimRight(value, "0123456789") == "$" {
+			// This first use gives a parameter the type that the client's own comparison would.
+			value = fmt.Sprintf("CASE WHEN (NULL::%s).%s = %s THEN NULL ELSE %[3]s END", rowType, syntax.QuoteName(r.SliceColumn), value)
+		}
+		slice = fmt.Sprintf(", ARRAY[%s, (%s)::pg_catalog.text]", syntax.QuoteText(r.SliceColumn), value)
+	}
+	return fmt.Sprintf("freshet_pending_%d AS MATERIALIZED (SELECT * FROM freshet.pending(NULL::%s%s))", r.Number, rowType, slice)
 }
 
 // Rows returns the query for the stored rows with the pending changes applied. The filter stays outside

@@ -33,7 +33,7 @@ func (s *Statement) rewriteReads(names Names, resolve Resolver) error {
 	if copied := query.GetCopyStmt(); copied != nil {
 		err = reads.rewriteCopy(copied)
 	} else {
-		err = reads.rewriteQuery(query, start)
+		err = reads.rewriteQuery(query, start, tree.GetSelectStmt())
 	}
 	if len(s.edits) > 0 {
 		s.splice()
@@ -148,7 +148,8 @@ func (r *readSet) rewriteCopy(copied *pg.CopyStmt) error {
 	return nil
 }
 
-func (r *readSet) rewriteQuery(query *pg.Node, start int) error {
+// rewriteQuery is given the whole statement too if that is a SELECT.
+func (r *readSet) rewriteQuery(query *pg.Node, start int, whole *pg.SelectStmt) error {
 	var qualified []*pg.RangeVar
 	for _, table := range tablesRead(query, nil) {
 		found, err := r.lookUp(table)
@@ -164,6 +165,9 @@ func (r *readSet) rewriteQuery(query *pg.Node, start int) error {
 		}
 	}
 	if len(r.reads) > 0 {
+		if read := &r.reads[0]; r.statement.dialect == (Dialect{}) { // in another, the tree does not hold the client's values
+			read.SliceColumn, read.SliceValue = sliceOf(whole, read.Table)
+		}
 		r.unqualifyColumns(query, qualified)
 		r.hoistPending(query, start)
 	}

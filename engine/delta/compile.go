@@ -103,6 +103,7 @@ func Compile(query Query, planner Planner) (program Program, err error) {
 	}
 	c.definition = query.View
 	c.attempt(c.readShape)
+	c.attempt(c.readSlicing)
 	reason := query.Untracked
 	if reason == "" {
 		reason = c.attempt(func() { c.maintainResult(c.compileTop()) })

@@ -77,6 +77,9 @@ func (c *compiler) changesFunction() string {
 			steps = append(steps, f.span.find(buffered, fmt.Sprint("a", f.Buffer.Attnums[f.Buffer.TimeColumn])), stop)
 			buffered += " AND w <> 0 AND NOT whole"
 		}
+		if c.shape.Slicing != nil {
+			buffered += " AND " + c.shape.Slicing.Test
+		}
 		from := "(" + indent(fmt.Sprintf("SELECT %s FROM %s",
 			list(each(f.read, func(name string) string { return fmt.Sprintf("a%d AS %s", f.Buffer.Attnums[c.types[name].Name], name) }), "w"), buffered)) + ") d"
 		if len(f.filter) > 0 {
@@ -87,7 +90,7 @@ func (c *compiler) changesFunction() string {
 	}
 	return fmt.Sprintf(`CREATE FUNCTION %s(%s)
 LANGUAGE plpgsql %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off AS %s`,
-		c.object("changes"), list("frontier pg_snapshot", "snapshot pg_snapshot", "bulk boolean", "OUT unsent boolean", list(results...)), volatility,
+		c.object("changes"), list("frontier pg_snapshot", "snapshot pg_snapshot", "bulk boolean", "slice text[]", "OUT unsent boolean", list(results...)), volatility,
 		syntax.QuoteText(block([]string{
 			"whole boolean;",
 			"unseen CONSTANT xid8 := pg_snapshot_xmax(frontier);",

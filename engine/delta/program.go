@@ -97,7 +97,7 @@ func block(variables, steps []string) string {
 // Arrays would be copied to each parallel worker, and their lack of statistics makes sorting them look cheaper than hashing.
 func (c *compiler) deltaFunction(spans []*span) string {
 	variables := []string{"snapshot CONSTANT pg_snapshot := pg_current_snapshot();", "fetched record;", "changes bigint := 0;", "setting text;", "expected bigint;"}
-	steps := []string{fmt.Sprintf("fetched := %s(frontier, snapshot, bulk);", c.object("changes"))}
+	steps := []string{fmt.Sprintf("fetched := %s(frontier, snapshot, bulk, slice);", c.object("changes"))}
 	if len(c.fetches) == 0 {
 		steps = nil
 	}
@@ -116,7 +116,7 @@ func (c *compiler) deltaFunction(spans []*span) string {
 	}
 	results := each(append([]*store{c.result}, c.stores...), func(s *store) string { return s.hide.name + ", " + s.add.name })
 	steps = slices.Concat(steps, c.steps, []string{"setting := freshet_internal.plan_afresh(false);", fmt.Sprintf("RETURN ROW(snapshot, changes, %s, %s)::%s;", strings.Join(ranged, " OR "), results, c.object("change"))})
-	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot, bulk boolean) RETURNS %s\nLANGUAGE plpgsql STABLE\n"+
+	return fmt.Sprintf("CREATE FUNCTION %s(frontier pg_snapshot, bulk boolean, slice text[]) RETURNS %s\nLANGUAGE plpgsql STABLE\n"+
 		"SET max_parallel_workers_per_gather = 0 SET enable_mergejoin = off SET work_mem = '"+workMem+"' AS %s",
 		c.object("delta"), c.object("change"), syntax.QuoteText(block(append(variables, c.variables...), steps)))
 }

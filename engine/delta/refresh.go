@@ -10,7 +10,7 @@ import (
 // refreshBody returns the function that applies a delta or recomputes, as the owner.
 func (c *compiler) refreshBody() string {
 	apply := []string{
-		fmt.Sprintf("SELECT * FROM %s(freshet_internal.fenced_frontier(%d), way = 'range') INTO change;", c.object("delta"), c.query.ID),
+		fmt.Sprintf("SELECT * FROM %s(freshet_internal.fenced_frontier(%d), way = 'range', NULL) INTO change;", c.object("delta"), c.query.ID),
 		"snapshot := change.snapshot;", "changes := change.changes;", "ranged := change.ranged;",
 		"inserted := coalesce(cardinality(change.add), 0);", "deleted := coalesce(cardinality(change.hide), 0);",
 		applyChange(c.result.table, "hide", "add"),

@@ -16,6 +16,8 @@ type Shape struct {
 	Bucket, BucketWidth string
 	// Ranged is set if a range of some source's buckets can be recomputed by itself.
 	Ranged bool
+	// Slicing is nil if every read needs every change.
+	Slicing *Slicing
 }
 
 func (c *compiler) readShape() {

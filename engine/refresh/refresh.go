@@ -28,14 +28,14 @@ type Refresher struct {
 }
 
 // Tend builds and loads a stream table if it needs that, and refreshes it if at least threshold changes are pending.
-// A threshold of zero never refreshes. It reports whether there was nothing to do.
-func (r *Refresher) Tend(ctx context.Context, table int32, threshold int) (idle bool, err error) {
+// A threshold of zero never refreshes, and inUse says that the table has been read lately. It reports whether there was nothing to do.
+func (r *Refresher) Tend(ctx context.Context, table int32, threshold int, inUse bool) (idle bool, err error) {
 	if threshold == 1 {
 		r.Capture.ExpectReader()
 	}
 	var found string
 	visit := func() error {
-		return r.Leader.Call(ctx, catalog.Into(&found), "SELECT freshet_private.tend($1, nullif($2, 0))", table, threshold)
+		return r.Leader.Call(ctx, catalog.Into(&found), "SELECT freshet_private.tend($1, nullif($2, 0), $3)", table, threshold, inUse)
 	}
 	err = r.Leader.Attempt(ctx, func() error {
 		err := visit()

@@ -142,15 +142,15 @@ func (s *Scheduler) dispatch(ctx context.Context, group *errgroup.Group) time.Du
 		}
 		table.busy = true
 		s.visits++
-		target := table.definition
-		group.Go(func() error { return s.visit(ctx, table, target, threshold) })
+		target, inUse := table.definition, time.Since(table.readUntil) < useSpell
+		group.Go(func() error { return s.visit(ctx, table, target, threshold, inUse) })
 	}
 	return lookInterval
 }
 
-func (s *Scheduler) visit(ctx context.Context, table *timetable, target definition, threshold int) error {
+func (s *Scheduler) visit(ctx context.Context, table *timetable, target definition, threshold int, inUse bool) error {
 	started := time.Now()
-	idle, err := s.refresher.Tend(ctx, target.ID, threshold)
+	idle, err := s.refresher.Tend(ctx, target.ID, threshold, inUse)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if ctx.Err() != nil || catalog.IsDeposed(err) {

@@ -16,8 +16,10 @@ const (
 	readSpell    = time.Second
 	readInterval = 10 * time.Millisecond
 	restFactor   = 2
-	firstRetry   = 100 * time.Millisecond
-	lastRetry    = 5 * time.Second
+	// useSpell is how long after that its refreshes still favour readers.
+	useSpell   = 5 * time.Minute
+	firstRetry = 100 * time.Millisecond
+	lastRetry  = 5 * time.Second
 	// lookShare is what each dormant table adds to the time between two looks at one, so that many cost no more than a few.
 	lookShare = 100 * time.Millisecond
 )

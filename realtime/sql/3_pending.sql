@@ -3,23 +3,25 @@
 --
 --   freshet_private.pending   runs as the table's owner. A reader may execute it but cannot name it.
 --   freshet_internal.pending  is bound to it by OID, runs as the reader, and applies the reader's rights.
+--
+-- With a slice, a column's name and a value, it may leave out what concerns the rows with other values.
 
 -- Nothing is ever pending for a plain table that has taken a stream table's name.
-CREATE OR REPLACE FUNCTION freshet_internal.pending(anyelement, nested boolean) RETURNS TABLE (hide tid, add anyelement)
+CREATE OR REPLACE FUNCTION freshet_internal.pending(anyelement, nested boolean, slice text[]) RETURNS TABLE (hide tid, add anyelement)
 LANGUAGE plpgsql STABLE ROWS 1 AS 'BEGIN END';
 
-CREATE OR REPLACE FUNCTION freshet.pending(anyelement) RETURNS TABLE (hide tid, add anyelement)
+CREATE OR REPLACE FUNCTION freshet.pending(anyelement, slice text[] DEFAULT NULL) RETURNS TABLE (hide tid, add anyelement)
 LANGUAGE plpgsql STABLE ROWS 10 AS $$
 DECLARE
     stack  pg_catalog.text;
     nested boolean;
 BEGIN
-    IF freshet_internal.is_current($1) THEN
+    IF freshet_internal.is_current($1, slice) THEN
         RETURN;
     END IF;
     GET DIAGNOSTICS stack = PG_CONTEXT;
     nested := pg_catalog.strpos(stack, pg_catalog.chr(10)) OPERATOR(pg_catalog.>) 0;
-    RETURN QUERY SELECT * FROM freshet_internal.pending($1, nested);
+    RETURN QUERY SELECT * FROM freshet_internal.pending($1, nested, slice);
 END $$;
 
 CREATE OR REPLACE FUNCTION freshet.live(anyelement) RETURNS SETOF anyelement
@@ -67,7 +69,7 @@ DECLARE
     with_delta CONSTANT text := CASE WHEN stream.fingerprint IS NOT NULL AND stream.tracked THEN format($body$
     IF plan.frontier IS NOT NULL THEN
         BEGIN
-            change := freshet_internal.t%s_b%s_delta(plan.frontier, false);
+            change := freshet_internal.t%s_b%s_delta(plan.frontier, false, slice);
             IF plan.rosters <> '' AND (change.changes > 0 OR change.ranged OR %4$s) AND NOT freshet_internal.has_rosters(%1$s, plan.rosters) THEN
                 plan.obstacle := 'a source was truncated or its partitions changed';
             END IF;
@@ -85,7 +87,7 @@ DECLARE
     END IF;$body$, stream.id, stream.build, stream.relation, stream.clocked::text) END;
 BEGIN
     PERFORM freshet_private.define_as_owner(stream,
-        format('pending(%s, relation regclass, nested boolean, may_read boolean)', stream.relation),
+        format('pending(%s, relation regclass, nested boolean, may_read boolean, slice text[])', stream.relation),
         format('RETURNS TABLE (hide tid, add %s) STABLE ROWS 10', stream.relation), format($body$
 DECLARE
     plan   record;
@@ -99,7 +101,7 @@ BEGIN
 END$body$, stream.id, stream.build, with_delta, freshet_internal.qualified(stream.query), freshet_private.is_thawed(stream)));
     PERFORM freshet_private.define_is_current(stream);
     EXECUTE format($definition$
-        CREATE OR REPLACE FUNCTION freshet_internal.pending(row_type %1$s, nested boolean) RETURNS TABLE (hide tid, add %1$s)
+        CREATE OR REPLACE FUNCTION freshet_internal.pending(row_type %1$s, nested boolean, slice text[]) RETURNS TABLE (hide tid, add %1$s)
         LANGUAGE sql STABLE
         BEGIN ATOMIC
             SELECT * FROM %4$s p WHERE NOT row_security_active(%2$L::regclass)
@@ -110,7 +112,8 @@ END$body$, stream.id, stream.build, with_delta, freshet_internal.qualified(strea
                  freshet_internal.admitted(%2$L::regclass, %3$L, hidden, added) admitted
             WHERE row_security_active(%2$L::regclass);
         END;
-        GRANT EXECUTE ON FUNCTION freshet_internal.pending(%1$s, boolean), freshet_private.pending(%1$s, regclass, boolean, boolean) TO PUBLIC
+        GRANT EXECUTE ON FUNCTION freshet_internal.pending(%1$s, boolean, text[]), freshet_private.pending(%1$s, regclass, boolean, boolean, text[]) TO PUBLIC
         $definition$, stream.relation, stream.relation::oid, stream.settings ->> 'search_path',
-        format('freshet_private.pending($1, %1$L::regclass, $2, has_table_privilege(%1$L::regclass, ''SELECT''))', stream.relation::oid));
+        format('freshet_private.pending($1, %1$L::regclass, $2, has_table_privilege(%1$L::regclass, ''SELECT''), %2$s)', stream.relation::oid,
+               freshet_private.permitted_slice(stream)));
 END $$;

@@ -63,6 +63,7 @@ CREATE TABLE freshet_private.stream_tables (
     tracked           boolean NOT NULL DEFAULT false, -- the result changes only when a buffer or the time does
     clocked           boolean NOT NULL DEFAULT false, -- the query reads the time
     ranged            boolean NOT NULL DEFAULT false, -- a range of buckets can be recomputed by itself
+    slicing           jsonb,          -- see delta.Slicing
     recompute_reason  text,
     plan              jsonb
 );

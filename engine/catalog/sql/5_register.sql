@@ -288,8 +288,8 @@ BEGIN
         -- Readers lock the table before anything private; so must we.
         EXECUTE format('LOCK %s', stream.relation);
         PERFORM freshet_private.forget(stream.id);
-        EXECUTE format('DROP FUNCTION IF EXISTS freshet_internal.pending(%1$s, boolean), freshet_private.pending(%1$s, regclass, boolean, boolean),
-                                                freshet_internal.is_current(%1$s), freshet_private.is_current(%1$s)', stream.relation);
+        EXECUTE format('DROP FUNCTION IF EXISTS freshet_internal.pending(%1$s, boolean, text[]), freshet_private.pending(%1$s, regclass, boolean, boolean, text[]),
+                                                freshet_internal.is_current(%1$s, text[]), freshet_private.is_current(%1$s, text[])', stream.relation);
     END LOOP;
     EXECUTE format('DROP TABLE %s %s', array_to_string(doomed, ', '), CASE WHEN cascade THEN 'CASCADE' END);
 END $$;

@@ -141,7 +141,7 @@ DECLARE
     state   regclass;
 BEGIN
     UPDATE freshet_private.stream_tables SET tracked = is_tracked, recompute_reason = reason, plan = explanation,
-        clocked = freshet_private.uses_clock(freshet_private.query_view(target)), ranged = shape -> 'Ranged' = 'true',
+        clocked = freshet_private.uses_clock(freshet_private.query_view(target)), ranged = shape -> 'Ranged' = 'true', slicing = nullif(shape -> 'Slicing', 'null'),
         key_columns = CASE WHEN shape -> 'Keys' <> 'null' THEN ARRAY(SELECT attnum FROM freshet_private.columns_of(relation) WHERE shape -> 'Keys' ? attname) END,
         bucket_column = (SELECT attnum FROM freshet_private.columns_of(relation) WHERE attname = shape ->> 'Bucket'),
         bucket_width = nullif(shape ->> 'BucketWidth', '')::interval

@@ -45,12 +45,13 @@ RETURN least(load_ms / 2, 0.01 * (freshet_private.run_as_owner(target,
 -- by 'load', which recomputes the state tables too; or by 'query', which leaves them behind. That pays while so much
 -- changes that no delta would use them.
 CREATE OR REPLACE FUNCTION freshet_private.choose_way(
-    stream freshet_private.stream_tables, progress freshet_private.progress, streamed bigint,
+    stream freshet_private.stream_tables, progress freshet_private.progress, streamed bigint, in_use boolean,
     OUT way text, OUT reason text, OUT pending bigint)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- A delta's cost is the less certain of the two, so it has to promise half.
-    break_even CONSTANT bigint := greatest(1000, progress.recompute_ms / progress.ms_per_change / 2);
+    -- A delta's cost is the less certain of the two, so it has to promise half. But a table that is being read
+    -- would pay for a recompute again: with fallbacks, and with the load that restores its state.
+    break_even CONSTANT bigint := greatest(1000, progress.recompute_ms / progress.ms_per_change * CASE WHEN in_use THEN 4 ELSE 0.5 END);
 BEGIN
     way := 'load';
     IF stream.refresh_mode = 'auto' AND progress.frontier IS NOT NULL THEN
@@ -77,7 +78,7 @@ BEGIN
 END $$;
 
 -- Brings a built stream table up to date. The caller holds its work lock.
-CREATE OR REPLACE FUNCTION freshet_private.refresh(stream freshet_private.stream_tables, recompute boolean, for_leader boolean)
+CREATE OR REPLACE FUNCTION freshet_private.refresh(stream freshet_private.stream_tables, recompute boolean, for_leader boolean, in_use boolean)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     before  CONSTANT freshet_private.progress := (SELECT p FROM freshet_private.progress p WHERE id = stream.id);
@@ -98,7 +99,7 @@ BEGIN
     END IF;
     streamed := freshet_private.streamed_rows(stream.id);
     IF NOT recompute THEN
-        SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before, streamed);
+        SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before, streamed, in_use);
     END IF;
     IF way IN ('delta', 'range') THEN
         -- Only work on the changes may count as their cost: not a wait for capture, nor a new session's planning.
@@ -205,7 +206,7 @@ BEGIN
             PERFORM pg_sleep(0.01);
         END LOOP;
         BEGIN
-            PERFORM freshet_private.refresh(stream, recompute, false);
+            PERFORM freshet_private.refresh(stream, recompute, false, false);
             RETURN;
         EXCEPTION WHEN SQLSTATE 'FR006' THEN
             NULL;
@@ -222,7 +223,7 @@ END;
 
 -- The leader's visit to a stream table: refreshes it if at least so many changes are pending.
 -- Returns 'refreshed', 'idle', 'busy', or what has to be put right first: 'unbuilt' or 'out of step'.
-CREATE OR REPLACE FUNCTION freshet_private.tend(target int, threshold bigint) RETURNS text
+CREATE OR REPLACE FUNCTION freshet_private.tend(target int, threshold bigint, in_use boolean) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stream   freshet_private.stream_tables;
@@ -244,7 +245,7 @@ BEGIN
               OR progress.frozen_before < clock_timestamp() - 1.05 * stream.start_offset
               OR threshold = 1 AND (stream.clocked OR NOT stream.tracked OR progress.stateless AND NOT stream.materialized_only)
               OR freshet_private.count_pending(target, progress.frontier, threshold) >= threshold) THEN
-        PERFORM freshet_private.refresh(stream, false, true);
+        PERFORM freshet_private.refresh(stream, false, true, in_use);
         RETURN 'refreshed';
     END IF;
     RETURN 'idle';

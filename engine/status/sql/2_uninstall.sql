@@ -7,7 +7,7 @@ BEGIN
     FOR view IN
         SELECT c.* FROM pg_class c WHERE relkind = 'v' AND oid IN (
             SELECT ev_class FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
-            WHERE refclassid = 'pg_proc'::regclass AND refobjid = 'freshet.pending(anyelement)'::regprocedure)
+            WHERE refclassid = 'pg_proc'::regclass AND refobjid = 'freshet.pending(anyelement, text[])'::regprocedure)
     LOOP
         PERFORM freshet_private.check_literals(view.oid);
         EXECUTE format('CREATE OR REPLACE VIEW %s %s AS %s', view.oid::regclass, 'WITH (' || array_to_string(view.reloptions, ', ') || ')',

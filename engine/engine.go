@@ -155,7 +155,9 @@ func (e *Engine) Hear(database string, table uint32) { e.hint(e.database(databas
 func (e *Engine) hint(db *database, table uint32) {
 	if w := db.worker.Load(); w != nil {
 		w.capture.ExpectReader()
-		w.scheduler.NoteRead(table)
+		if w.scheduler.NoteRead(table); table == 0 {
+			w.capture.ExpectRefresh()
+		}
 	} else if db.known.Store(true); !e.reign.Load().adopt(db) {
 		e.config.TellLeader(db.name, table)
 	}

@@ -134,7 +134,7 @@ func TestABulkLoadRecomputesTheBucketsInItsRange(t *testing.T) {
 
 func TestInheritedSourcesFollowTheirChildren(t *testing.T) {
 	t.Parallel()
-	eachCapture(t, func(t *testing.T, db *database) {
+	eachCapture(t, func(_ *testing.T, db *database) {
 		queries := map[string]string{"totals": salesQuery, "own": "SELECT sum(amount) FROM ONLY sales", "branch": "SELECT sum(amount) FROM east"}
 		db.exec(salesTable + "; CREATE TABLE east (note text) INHERITS (sales); INSERT INTO east VALUES ('a', 100)")
 		for name, query := range queries {

@@ -78,6 +78,7 @@ func BenchmarkScans(b *testing.B) {
 	db.exec("CREATE TABLE plain AS TABLE large; CREATE INDEX ON plain (amount); CREATE INDEX ON plain (customer); CREATE INDEX ON large (amount); CREATE INDEX ON large (customer)")
 	db.exec("VACUUM ANALYZE plain, large")
 	db.exec("UPDATE orders SET amount = amount + 1 WHERE id % 20000 = 0")
+	db.exec("SELECT count(*) FROM large") // waits until capture has read past all that loading
 	for _, read := range [][3]string{
 		{"Top 10 of 1M rows, 100 changes pending", "SELECT * FROM %s ORDER BY amount LIMIT 10", "large_amount_idx"},
 		{"  index join", "SELECT sum(amount) FROM %s JOIN customers c ON c.id = customer WHERE c.id = 7", "large_customer_idx"},

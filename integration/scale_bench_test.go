@@ -151,6 +151,7 @@ func BenchmarkSoak(b *testing.B) {
 
 // BenchmarkFeatures logs the time of each other feature, at a small size and a large one.
 func BenchmarkFeatures(b *testing.B) {
+	b.ReportMetric(0, "ns/op")
 	for _, capture := range captureLevels {
 		site := benchSite(b, capture[1])
 		for _, size := range []struct{ partitions, rows int }{{3, 1000}, {300, 1_000_000}} {

@@ -52,6 +52,7 @@ type Capture struct {
 	layoutsChanged wake.Signal
 	// Word of a reader goes to the flusher and to the stream.
 	flushDue, streamDue wake.Signal
+	followDue           wake.Signal
 	// hurried has the stream confirm each position as soon as it may.
 	hurried atomic.Bool
 	// Backlogged is told of the stream tables whose sources have changes in their buffers. Set it before Run.
@@ -71,7 +72,7 @@ func New(ctx context.Context, leader *catalog.Leader, mode Mode, fenceWaits func
 	}
 	c := &Capture{
 		leader: leader, mode: mode, log: log, fenceWaits: fenceWaits,
-		layoutsChanged: wake.NewSignal(), flushDue: wake.NewSignal(), streamDue: wake.NewSignal(),
+		layoutsChanged: wake.NewSignal(), flushDue: wake.NewSignal(), streamDue: wake.NewSignal(), followDue: wake.NewSignal(),
 	}
 	return c, leader.Call(ctx, nil, "SELECT freshet_private.adopt_mode($1)", mode)
 }
@@ -84,6 +85,7 @@ func (c *Capture) Run(ctx context.Context) error {
 	group.Go(func() error {
 		return catalog.Chore{Name: "follow changes to sources", Interval: trimInterval, Rest: catalog.LongRest}.Repeat(ctx, c.log, c.review)
 	})
+	group.Go(func() error { return c.followOnRequest(ctx) })
 	return group.Wait()
 }
 

@@ -26,6 +26,8 @@ type listener struct {
 	found     func()
 	announced []int32
 	reloaded  time.Time
+	// snapshot is the one on which the names were last read.
+	snapshot string
 }
 
 func (l *listener) follow(ctx context.Context, markReady func()) (err error) {
@@ -99,13 +101,15 @@ func (l *listener) listen(ctx context.Context) (learned bool, err error) {
 	if len(announced)+len(l.announced) == 0 && time.Since(l.reloaded) < reloadInterval {
 		return false, nil
 	}
+	if learned {
+		l.snapshot = ""
+	}
 	var names []string
-	err = l.conn.QueryRow(ctx, `SELECT ARRAY(SELECT relname::text FROM freshet_private.stream_tables
-		JOIN pg_class ON oid = relation WHERE NOT materialized_only)`).Scan(&names)
-	if err != nil {
+	err = l.conn.QueryRow(ctx, `SELECT pg_current_snapshot()::text, CASE WHEN pg_current_snapshot()::text <> $1 THEN ARRAY(
+		SELECT relname::text FROM freshet_private.stream_tables JOIN pg_class ON oid = relation WHERE NOT materialized_only) END`, l.snapshot).Scan(&l.snapshot, &names)
+	if l.announced, l.reloaded = announced, time.Now(); err != nil || names == nil {
 		return false, err
 	}
-	l.announced, l.reloaded = announced, time.Now()
 	view := &Names{known: map[string]bool{}, announced: announced}
 	for _, name := range names {
 		view.add(name)

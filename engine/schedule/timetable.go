@@ -21,7 +21,7 @@ const (
 	firstRetry = 100 * time.Millisecond
 	lastRetry  = 5 * time.Second
 	// lookShare is what each dormant table adds to the time between two looks at one, so that many cost no more than a few.
-	lookShare = 100 * time.Millisecond
+	lookShare = 250 * time.Millisecond
 )
 
 // cadence is a schedule as the catalog gives it.

@@ -52,7 +52,7 @@ DECLARE
     hide53 tid[];
     add54 freshet_internal.t1_b2_result[];
 BEGIN
-    fetched := freshet_internal.t1_b2_changes(frontier, snapshot, bulk);
+    fetched := freshet_internal.t1_b2_changes(frontier, snapshot, bulk, slice);
     IF fetched.changes9 IS NOT NULL THEN
         changes9 := fetched.changes9;
         changes := changes + cardinality(changes9);
@@ -249,7 +249,7 @@ BEGIN
         SET LOCAL work_mem = '32MB';
     END IF;
     IF way IN ('delta', 'range') THEN
-        SELECT * FROM freshet_internal.t1_b2_delta(freshet_internal.fenced_frontier(1), way = 'range') INTO change;
+        SELECT * FROM freshet_internal.t1_b2_delta(freshet_internal.fenced_frontier(1), way = 'range', NULL) INTO change;
         snapshot := change.snapshot;
         changes := change.changes;
         ranged := change.ranged;

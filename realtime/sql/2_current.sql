@@ -48,19 +48,23 @@ BEGIN ATOMIC
     SELECT format($body$
 DECLARE
     stored_at pg_snapshot;
+    is_idle   boolean;
 BEGIN
     -- Taking a new lock, as pg_relation_is_updatable does, has the session hear of DDL.
-    IF (current_setting('transaction_isolation') = 'read committed' AND pg_current_xact_id_if_assigned() IS NULL AND NOT pg_is_in_recovery()%s%s
+    IF (current_setting('transaction_isolation') = 'read committed' AND pg_current_xact_id_if_assigned() IS NULL AND NOT pg_is_in_recovery()%2$s
         AND pg_relation_is_updatable('freshet_private.installation', false) IS NOT NULL) IS NOT TRUE THEN
         RETURN false;
     END IF;
-    SELECT frontier INTO stored_at FROM freshet_private.progress
-    WHERE id = %s AND freshet_private.is_built_while_unchanged(%3$s, %s) AND (slice IS NOT NULL OR %s);
-    RETURN stored_at IS NOT NULL%s%s;
+    is_idle := %1$s;
+    IF is_idle OR slice IS NOT NULL THEN
+        SELECT frontier, is_idle AND %5$s
+        INTO stored_at, is_idle FROM freshet_private.progress WHERE id = %3$s AND freshet_private.is_built_while_unchanged(%3$s, %4$s);
+    END IF;
+    RETURN stored_at IS NOT NULL%6$s AND (is_idle%7$s) IS TRUE;
 EXCEPTION WHEN undefined_table OR internal_error THEN
     RETURN false; -- a buffer has been released, or a promotion has left a sequence empty
 END$body$,
-        CASE WHEN stream.fenced THEN ' AND (slice IS NOT NULL OR pg_current_wal_insert_lsn() - ''0/0'' <= pg_sequence_last_value(''freshet_private.captured''))' END,
+        CASE WHEN stream.fenced THEN 'pg_current_wal_insert_lsn() - ''0/0'' <= pg_sequence_last_value(''freshet_private.captured'')' ELSE 'true' END,
         -- Joining or leaving a role changes no relation.
         (SELECT string_agg(format(' AND has_table_privilege(%s::oid, %s::oid, %L)', freshet_private.owner_of(stream.relation)::oid, relation, privilege), '')
          FROM (SELECT unnest(stream.watched_relations[3:]), 'SELECT' UNION ALL SELECT unnest(stream.captured_tables), 'TRIGGER') needed (relation, privilege)),
@@ -70,7 +74,7 @@ END$body$,
       AND coalesce(pg_sequence_last_value(''freshet_private.s%s_changed''), 0) <= (SELECT lsn - ''0/0'' FROM freshet_private.capture_position)', s.id) ELSE '' END,
             E'\n      AND ' ORDER BY s.id), 'true'),
         CASE WHEN stream.families <> '{}' THEN format(' AND freshet_private.rosters(%L) IS NOT NULL', stream.families) END,
-        CASE WHEN stream.slicing IS NOT NULL THEN format(' AND (slice IS NULL OR freshet_private.t%s_is_untouched(stored_at, slice))', stream.id) END)
+        CASE WHEN stream.slicing IS NOT NULL THEN format(' OR slice IS NOT NULL AND freshet_private.t%s_is_untouched(stored_at, slice)', stream.id) END)
     FROM freshet_private.sources s WHERE s.relation = ANY (stream.captured_tables);
 END;
 

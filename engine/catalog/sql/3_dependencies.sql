@@ -200,7 +200,7 @@ END;
 
 -- Raises unless an owner may have this query maintained.
 CREATE OR REPLACE FUNCTION freshet_private.check_query(view oid, owner oid, materialized_only boolean) RETURNS void
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     cause  text := freshet_private.untrackable(view, owner);
     source oid;

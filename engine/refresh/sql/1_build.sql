@@ -51,7 +51,7 @@ END $$;
 
 -- The compiler's input for a stream table's present build.
 CREATE OR REPLACE FUNCTION freshet_private.query_facts(target int) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     stream CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
     view   CONSTANT oid := freshet_private.query_view(target);
@@ -95,7 +95,7 @@ END $$;
 
 -- The tables to capture for a stream table, after checking that its owner may have that done.
 CREATE OR REPLACE FUNCTION freshet_private.capture_needs(target int) RETURNS TABLE (relation oid, columns smallint[])
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     stream CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
     view   CONSTANT oid := freshet_private.query_view(target);
@@ -107,7 +107,7 @@ END $$;
 
 -- Starts a build: takes its number and the fingerprint of what the compiler is about to read.
 CREATE OR REPLACE FUNCTION freshet_private.begin_build(target int) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     stream freshet_private.stream_tables;
 BEGIN
@@ -133,7 +133,7 @@ END $$;
 -- Installs a compiled program as the build that begin_build started.
 CREATE OR REPLACE FUNCTION freshet_private.install_build(
     target int, setup text[], refresh_body text, is_tracked boolean, reason text, explanation jsonb, shape jsonb)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     stream  freshet_private.stream_tables;
     prefix  text;

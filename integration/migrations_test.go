@@ -182,3 +182,13 @@ func TestANodeRefusesANewerCatalog(t *testing.T) {
 	require.Error(t, err)
 	require.Regexp(t, `it has format \d+ and this release knows only \d+; upgrade Freshet`, string(output))
 }
+
+func TestReadsStayRightWhenAStreamTablesColumnsSwapNames(t *testing.T) {
+	t.Parallel()
+	db := triggerSite(t).newDatabase(t)
+	db.exec("CREATE TABLE pairs AS SELECT 1 AS a, 2 AS b")
+	db.stream("copied", "TABLE pairs")
+	db.exec("ALTER TABLE copied RENAME a TO c; ALTER TABLE copied RENAME b TO a; ALTER TABLE copied RENAME c TO b; UPDATE pairs SET a = 3, b = 4")
+	db.expect("SET LOCAL freshet.on_fallback = 'recompute'; SELECT * FROM copied WHERE a = 4", "3|4")
+	db.staysRight("copied", "TABLE pairs")
+}

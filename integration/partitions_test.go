@@ -259,3 +259,17 @@ func TestSetCaptureChoosesForOneSource(t *testing.T) {
 		db.expect("SELECT source, capture FROM freshet.sources", "sales|"+capture)
 	}
 }
+
+func TestAnUnfinishedDetachDoesNotStopRefreshes(t *testing.T) {
+	t.Parallel()
+	db := triggerSite(t).newDatabase(t)
+	newReadings(db)
+	db.stream("daily", dailyQuery)
+	reader, migration := db.direct(t, "app"), db.direct(t, "app")
+	reader.exec("BEGIN; TABLE readings")
+	migration.exec("SET statement_timeout = '300ms'")
+	require.Error(t, migration.try("ALTER TABLE readings DETACH PARTITION day1 CONCURRENTLY"))
+	reader.exec("COMMIT")
+	db.expect("SELECT inhrelid::regclass FROM pg_inherits WHERE inhdetachpending", "day1")
+	require.Regexp(t, "^differential", db.refreshes("daily", dailyQuery))
+}

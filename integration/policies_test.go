@@ -130,3 +130,18 @@ func TestAnAlertFiresOnceAcrossLeaders(t *testing.T) {
 		require.Contains(t, strings.Join(payloads, ""), fmt.Sprintf(`"key": {"shop": "shop %d"}`, n))
 	}
 }
+
+func TestAnAlertIsNotRepeatedAfterACrash(t *testing.T) {
+	t.Parallel()
+	site := ownSite(t, "wal_writer_delay=10s", "bgwriter_lru_maxpages=0")
+	db := site.newDatabase(t)
+	db.exec(salesTable)
+	db.exec("CREATE STREAM TABLE totals" + differential + salesQuery)
+	db.exec("LISTEN alerts; SELECT freshet.add_alert('big', 'totals', 'total >= 10', 'alerts')")
+	db.exec("INSERT INTO sales VALUES ('a', 10)")
+	_, err := db.conn.WaitForNotification(t.Context())
+	require.NoError(t, err)
+	require.NoError(t, site.stopNode(syscall.SIGKILL))
+	require.NoError(t, site.server.Control(t.Context(), "restart", "--mode=immediate"))
+	db.direct(t, "app").expect("TABLE totals", "a|13", "b|5") // so no later refresh finds the crossing
+}

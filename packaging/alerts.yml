@@ -1,4 +1,4 @@
-# Prometheus alert rules. Every node reports on every database, hence max by.
+# Prometheus alert rules. Several nodes report on a database, hence max by.
 groups:
   - name: freshet
     rules:

@@ -136,8 +136,7 @@ func Rest(ctx context.Context, session *pgx.Conn, pause time.Duration) (notified
 	return err == nil, err
 }
 
-// resetSession undoes the settings that a user's function may have left in our session.
-const resetSession = "RESET ALL"
+const resetSession = "SELECT freshet_private.reset_session()"
 
 // Into returns the reader of a row into some pointers.
 func Into(targets ...any) func(pgx.Row) error {

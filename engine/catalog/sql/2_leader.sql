@@ -83,6 +83,18 @@ BEGIN
     END IF;
 END $$;
 
+-- Ends each of them. It undoes the settings that a user's function may have left, but not a request to wait for the disk.
+CREATE OR REPLACE FUNCTION freshet_private.reset_session() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    commit_mode CONSTANT pg_catalog.text := pg_catalog.current_setting('synchronous_commit');
+BEGIN
+    RESET ALL;
+    IF commit_mode <> 'off' THEN
+        SET LOCAL synchronous_commit = local;
+    END IF;
+END $$;
+
 -- The leader's sign of life, with its view of the cluster. It writes no WAL while that stays the same.
 CREATE OR REPLACE FUNCTION freshet_private.beat(members jsonb) RETURNS void
 LANGUAGE plpgsql AS $$

@@ -14,8 +14,8 @@ BEGIN
         (SELECT sum(hashtextextended(concat_ws(',', attname, attgenerated,
                                                has_column_privilege(t.relowner, attrelid, attnum, 'SELECT')), attnum) >> 16)
          FROM pg_attribute
-         WHERE attrelid = ANY (captured) AND attnum > 0
-           AND (attgenerated <> '' OR freshet_private.column_key(attrelid, attnum) = ANY (columns))) AS attributes,
+         WHERE attrelid = ANY (captured || t.oid) AND attnum > 0
+           AND (attrelid = t.oid OR attgenerated <> '' OR freshet_private.column_key(attrelid, attnum) = ANY (columns))) AS attributes,
         (SELECT sum(oid::bigint) FROM pg_publication_rel
          WHERE prrelid = ANY (captured) AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = 'freshet')) AS published
     INTO seen

@@ -37,7 +37,7 @@ RETURN stream.captured_tables || ARRAY(SELECT unnest(children) FROM freshet_priv
 CREATE OR REPLACE FUNCTION freshet_private.has_newcomer(families oid[], known oid[]) RETURNS boolean
 LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM unnest(families) root, freshet_private.family(root) child
-               JOIN pg_inherits link ON inhrelid = child
+               JOIN pg_inherits link ON inhrelid = child AND NOT inhdetachpending
                JOIN pg_class c ON c.oid = child AND relkind <> 'p'
                JOIN pg_attribute birth ON attrelid = child AND attname = 'tableoid'
                WHERE child <> ALL (known) AND NOT link.xmin = birth.xmin);

@@ -3,9 +3,12 @@ package integration
 import (
 	"context"
 	endian "encoding/binary"
+	"errors"
 	"io"
 	"net"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -62,6 +65,10 @@ func TestPastALimitComesAClearRefusal(t *testing.T) {
 func TestLargeStatementsStreamThrough(t *testing.T) {
 	t.Parallel()
 	site, ctx := ownSite(t, "wal_level=logical", "fsync=off"), context.Background()
+	if isRaceBuild() { // whose shadow memory would count as the node's
+		site.program = filepath.Join(t.TempDir(), "freshet")
+		require.NoError(t, errors.Join(build(site.program, false), site.stopNode(syscall.SIGTERM), site.startNode()))
+	}
 	db := newSales(t, site)
 	db.exec("CREATE TABLE blobs (totals int)")
 	before, measured := site.peakMiB(t)

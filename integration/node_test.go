@@ -21,7 +21,7 @@ import (
 
 // node is a freshet serve process that can be started again and again.
 type node struct {
-	id, listen, probes, dataDir string
+	program, id, listen, probes, dataDir string
 	// flags are those beyond its addresses and its folder.
 	flags   []string
 	process *exec.Cmd
@@ -30,7 +30,7 @@ type node struct {
 func newNode(dir, id string, flags ...string) (*node, error) {
 	listen, listenErr := localpg.FreeAddress()
 	probes, probesErr := localpg.FreeAddress()
-	return &node{id: id, listen: listen, probes: probes, dataDir: filepath.Join(dir, id), flags: flags}, errors.Join(listenErr, probesErr)
+	return &node{program: binary, id: id, listen: listen, probes: probes, dataDir: filepath.Join(dir, id), flags: flags}, errors.Join(listenErr, probesErr)
 }
 
 func (n *node) log() string { return tail(n.dataDir + ".log") }
@@ -45,7 +45,7 @@ func (n *node) launch() error {
 	if err != nil {
 		return err
 	}
-	n.process = exec.Command(binary, append([]string{"serve", "--listen", n.listen, "--http", n.probes, "--data-dir", n.dataDir}, n.flags...)...)
+	n.process = exec.Command(n.program, append([]string{"serve", "--listen", n.listen, "--http", n.probes, "--data-dir", n.dataDir}, n.flags...)...)
 	n.process.Stderr = log
 	return errors.Join(n.process.Start(), log.Close())
 }

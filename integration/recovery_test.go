@@ -37,6 +37,8 @@ func TestNodesFollowAPromotedStandby(t *testing.T) {
 	shop := newShop(db, 2000)
 	db.exec("CREATE STREAM TABLE totals" + differential + totalsQuery)
 	db.stream("copied", "SELECT * FROM orders")
+	// A promotion only sometimes leaves an unlogged sequence that has to be dropped.
+	db.expect("SELECT relname FROM pg_class c JOIN pg_depend ON refobjid = c.oid WHERE relkind = 'S' AND relpersistence = 'u'")
 	traffic := newTraffic(t)
 	traffic.write(shop, site.url("app", site.listen, db.name), 1)
 	traffic.read(site.url("app", site.listen, db.name), &traffic.reads)

@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "freshet-test-")
 	if err == nil {
 		binary = filepath.Join(dir, "freshet")
-		err = build()
+		err = build(binary, isRaceBuild())
 	}
 	code := 1
 	if err == nil {
@@ -54,12 +54,13 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// build gives the binary the race detector if the tests have it.
-func build() error {
-	args := []string{"build", "-o", binary}
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
+func isRaceBuild() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+func build(path string, race bool) error {
+	args := []string{"build", "-o", path, fmt.Sprint("-race=", race)}
 	if output, err := exec.Command("go", append(args, "freshet/cmd/freshet")...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, output)
 	}

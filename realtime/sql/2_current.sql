@@ -89,7 +89,7 @@ BEGIN
         CREATE OR REPLACE FUNCTION freshet_private.is_current(%1$s, slice text[]) RETURNS boolean LANGUAGE plpgsql STABLE SECURITY DEFINER
         SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
         SET plan_cache_mode = force_generic_plan AS %3$L;
-        CREATE OR REPLACE FUNCTION freshet_internal.is_current(%1$s, slice text[]) RETURNS boolean LANGUAGE sql STABLE
+        CREATE OR REPLACE FUNCTION freshet_internal.is_current(row_type %1$s, slice text[]) RETURNS boolean LANGUAGE sql STABLE
         RETURN has_table_privilege(%2$L::regclass, ''SELECT'') AND freshet_private.is_current($1, %4$s);
         GRANT EXECUTE ON FUNCTION freshet_private.is_current(%1$s, text[]), freshet_internal.is_current(%1$s, text[]) TO PUBLIC',
         stream.relation, stream.relation::oid, CASE WHEN can_tell THEN freshet_private.is_current_body(stream) ELSE 'BEGIN RETURN false; END' END,

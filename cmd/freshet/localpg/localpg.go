@@ -81,15 +81,6 @@ func findBin() (string, error) {
 	return "", errors.New("no PostgreSQL server is installed: install one, or name its folder with --pg-bin")
 }
 
-// FreeAddress returns a loopback address on which nothing listens.
-func FreeAddress() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
-}
-
 func (s *Server) prepareDir() error {
 	password := filepath.Join(s.Dir, passwordFile)
 	if err := os.WriteFile(password, []byte(s.Password), 0o600); err != nil {

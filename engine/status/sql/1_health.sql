@@ -6,13 +6,13 @@ FROM pg_replication_slots, freshet_private.leader,
 WHERE database = current_database() AND slot_name <> freshet_private.slot_name() AND NOT temporary
   AND EXISTS (SELECT FROM freshet_private.publications);
 
+-- Its body is a string, since a dependency on the sequence would stop repair_sequences.
 CREATE OR REPLACE FUNCTION freshet_private.capture_lag(OUT behind_bytes bigint, OUT retained_bytes bigint)
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-BEGIN ATOMIC
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT greatest(0, pg_current_wal_insert_lsn() - greatest(confirmed_flush_lsn, '0/0'::pg_lsn + pg_sequence_last_value('freshet_private.captured')::numeric)),
            pg_current_wal_insert_lsn() - restart_lsn
-    FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name() AND NOT pg_is_in_recovery();
-END;
+    FROM pg_replication_slots WHERE slot_name = freshet_private.slot_name() AND NOT pg_is_in_recovery()
+$$;
 
 -- What is wrong. The object is NULL where anyone may know, and else a role must be able to read it or act as its owner.
 CREATE OR REPLACE FUNCTION freshet_private.findings() RETURNS TABLE (check_name text, severity text, detail text, relation oid, owner oid)

@@ -34,8 +34,9 @@ func (s *session) awaitLoads(cause *rewrite.Statement) (loaded bool, err error) 
 			continue // not from our functions
 		}
 		loaded, err := s.runOwn(request{statement: cause}, fmt.Sprintf("CALL freshet_internal.await_load(%d)", table))
-		if err == nil && !loaded && created {
-			_, err = s.runOwn(request{}, fmt.Sprintf("CALL freshet_internal.abandon_load(%d)", table))
+		// Postgres signals a cancel twice, and the second can land here.
+		for tries, removed := 0, loaded || !created; err == nil && !removed && tries < 2; tries++ {
+			removed, err = s.runOwn(request{}, fmt.Sprintf("CALL freshet_internal.abandon_load(%d)", table))
 		}
 		if err != nil || !loaded {
 			return false, err

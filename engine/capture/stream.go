@@ -16,7 +16,9 @@ import (
 
 const (
 	// lazyDelay is how long changes wait for company when no reader waits for them.
-	lazyDelay      = 50 * time.Millisecond
+	lazyDelay = 50 * time.Millisecond
+	// eagerDelay is how long a reader waits while more keeps arriving, so that those behind it share its round.
+	eagerDelay     = time.Millisecond
 	statusInterval = time.Second
 	// Waking for each commit costs more than decoding it, so the stream naps between bursts, except for
 	// alertSpell after word of a reader.
@@ -103,12 +105,15 @@ func (s *stream) run(ctx context.Context) error {
 		if s.writeAt.IsZero() && s.received > s.published {
 			s.writeAt = now.Add(lazyDelay)
 		}
+		if soon := now.Add(eagerDelay); s.awaited && soon.Before(s.writeAt) {
+			s.writeAt = soon
+		}
 		var err error
 		if s.decoder.inTransaction && full {
 			done := s.keepAlive(ctx)
 			err = s.batch.spill(ctx)
 			done()
-		} else if !s.decoder.inTransaction && s.received > s.published && (full || s.awaited && (drained || s.batch.hasRows()) || !now.Before(s.writeAt)) {
+		} else if !s.decoder.inTransaction && s.received > s.published && (full || s.awaited && drained || !now.Before(s.writeAt)) {
 			err = s.write(ctx)
 		}
 		if err == nil && (!now.Before(s.reportAt) || s.capture.hurried.Load() && s.toConfirm > s.confirmed && s.received >= s.durableAt) {

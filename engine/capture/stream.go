@@ -20,10 +20,6 @@ const (
 	// eagerDelay is how long a reader waits while more keeps arriving, so that those behind it share its round.
 	eagerDelay     = time.Millisecond
 	statusInterval = time.Second
-	// Waking for each commit costs more than decoding it, so the stream naps between bursts, except for
-	// alertSpell after word of a reader.
-	nap        = 3 * time.Millisecond
-	alertSpell = 2 * time.Millisecond
 	// maxBatchBytes bounds the rows held in memory.
 	maxBatchBytes = 4 << 20
 	// storeEveryBytes is how far other databases' WAL may run before we store a position to let the slot follow.
@@ -120,15 +116,11 @@ func (s *stream) run(ctx context.Context) error {
 			s.reportAt = now.Add(statusInterval)
 			err = s.report(ctx)
 		}
+		if err == nil && drained && !s.decoder.inTransaction && s.batch.hasRows() && now.After(s.alertUntil) {
+			err = s.nap()
+		}
 		if err != nil {
 			return err
-		}
-		if drained && !s.decoder.inTransaction && s.batch.hasRows() && now.After(s.alertUntil) {
-			select {
-			case <-s.capture.streamDue:
-				s.alertUntil = time.Now().Add(alertSpell)
-			case <-time.After(nap):
-			}
 		}
 	}
 }

@@ -91,7 +91,7 @@ func (c *compiler) folded(input *relation, keys []string, calls []foldedCall) *r
 	c.explain(map[bool]string{true: "GROUP BY", false: "DISTINCT"}[len(calls) > 0], maintenance)
 
 	s := c.newStore(slices.Concat(g.identity(), mapped(g.parts, func(p part) string { return p.name })), g.partials(input.name))
-	if len(keys) > 0 {
+	if s.paired = true; len(keys) > 0 {
 		c.indexByHash(s, keys)
 	}
 	gone := c.newArray("gone", s.table)
@@ -180,27 +180,32 @@ func (g *grouping) steps(input *relation, s *store, gone array) []string {
 		stored += fmt.Sprintf(" WHERE %s = ANY (ARRAY(SELECT %[1]s FROM change))", g.hash("", g.keys))
 	}
 	alarmed := strings.Join(append(mapped(g.alarms, func(a alarm) string { return a.condition }), "false"), " OR ")
-	merge := fmt.Sprintf(`WITH change AS MATERIALIZED (%s),
-former AS MATERIALIZED (SELECT ctid, * FROM %s),
-merged AS MATERIALIZED (
-    SELECT %s
-    FROM (SELECT * FROM change UNION ALL SELECT %s FROM former) q%s
-    HAVING sum(%s) <> 0)
-SELECT (SELECT %s FROM merged), (SELECT array_agg(ctid) FROM former), (SELECT %s FROM former)`,
-		indent(g.grouped(input.deltaRows("d"), each(signed, func(p part) string { return p.change + " AS " + p.name }))), stored,
-		list(list(g.identity()...), each(g.parts, func(p part) string { return p.merge + "(" + p.name + ") AS " + p.name }), alarmed+" AS alarmed"),
-		list(list(s.columns...), each(g.alarms, func(alarm) string { return "NULL" })), clause("    GROUP BY", list(g.identity()...)), g.rowCount(),
-		s.add.gather(list(s.columns...)), gone.gather(list(s.columns...)))
-	if len(g.alarms) == 0 {
-		return []string{byIndex(g.into(merge, s.add, s.hide, gone))}
+	reread, arrays, rereads := keySet{}, []array{s.add, s.hide, gone}, ""
+	if len(g.alarms) > 0 {
+		reread = g.newKeySet(g.keys)
+		arrays = append(arrays, reread.array)
+		rereads = fmt.Sprintf(",\n       %s FILTER (WHERE kept AND alarmed)", reread.gather(list(list(g.keys...), "1")))
 	}
-	reread := g.newKeySet(g.keys)
-	merge += fmt.Sprintf(",\n       (SELECT %s FROM merged WHERE alarmed)", reread.gather(list(list(g.keys...), "1")))
+	merge := byIndex(g.into(fmt.Sprintf(`WITH change AS MATERIALIZED (%s),
+former AS MATERIALIZED (SELECT ctid, * FROM %s)
+SELECT %s FILTER (WHERE kept),
+       array_agg(place) FILTER (WHERE kept) || array_agg(place) FILTER (WHERE NOT kept),
+       (SELECT %s FROM former)%s
+FROM (
+    SELECT %s, min(place) AS place, sum(%s) <> 0 AS kept
+    FROM (SELECT NULL::tid AS place, * FROM change UNION ALL SELECT ctid, %s FROM former) q%s) merged`,
+		indent(g.grouped(input.deltaRows("d"), each(signed, func(p part) string { return p.change + " AS " + p.name }))), stored,
+		s.add.gather(list(s.columns...)), gone.gather(list(s.columns...)), rereads,
+		list(list(g.identity()...), each(g.parts, func(p part) string { return p.merge + "(" + p.name + ") AS " + p.name }), alarmed+" AS alarmed"), g.rowCount(),
+		list(list(s.columns...), each(g.alarms, func(alarm) string { return "NULL" })), clause("    GROUP BY", list(g.identity()...))), arrays...))
+	if len(g.alarms) == 0 {
+		return []string{merge}
+	}
 	// An index is worth advice only where deletions are likely to need it.
 	searched := *input
 	if !slices.ContainsFunc(g.alarms, func(a alarm) bool { return !strings.Contains(a.change, "NaN") }) {
 		searched.index = noIndex
 	}
-	return []string{byIndex(g.into(merge, s.add, s.hide, gone, reread.array)), when(reread.filled(), g.collect(s.add,
+	return []string{merge, when(reread.filled(), g.collect(s.add,
 		fmt.Sprintf("SELECT * FROM %s s WHERE NOT %s\nUNION ALL %s", s.add.rows(), g.holds(reread, "s."), g.partials(g.matching(&searched, reread)))))}
 }

@@ -87,10 +87,10 @@ func (f *folder) alarm(change, merge, condition string) {
 	}
 }
 
-func (f *folder) rowCount() string { return f.part("count(*)", "sum(w)", "sum") }
+func (f *folder) rowCount() string { return f.part("count(*)", "sum(w::int)", "sum") }
 
 func (f *folder) valueCount(x string) string {
-	return f.part("count("+x+")", "coalesce(sum(w) FILTER (WHERE "+x+" IS DISTINCT FROM NULL), 0)", "sum")
+	return f.part("count("+x+")", "coalesce(sum(w::int) FILTER (WHERE "+x+" IS DISTINCT FROM NULL), 0)", "sum")
 }
 
 // insertOnly keeps an aggregate that takes new rows but cannot give old ones back.

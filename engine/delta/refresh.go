@@ -16,10 +16,14 @@ func (c *compiler) refreshBody() string {
 		applyChange(c.result.table, "hide", "add"),
 	}
 	for _, s := range c.stores {
-		apply = append(apply, applyChange(s.table, s.hide.name, s.add.name))
+		if s.paired {
+			apply = append(apply, applyPairs(s))
+		} else {
+			apply = append(apply, applyChange(s.table, s.hide.name, s.add.name))
+		}
 	}
 	const results = " INTO snapshot, inserted, deleted;"
-	return block([]string{"change " + c.object("change") + ";", "setting text;"}, []string{
+	return block([]string{"change " + c.object("change") + ";", "setting text;", "paired int;", "updated int;"}, []string{
 		fmt.Sprintf("setting := set_config('freshet.refreshing', %s::regclass::oid::text, true);", syntax.QuoteText(c.query.Table)),
 		fmt.Sprintf("stateless := way = 'query' AND %t;", len(c.stores) > 0),
 		when("way IN ('query', 'load')", "SET LOCAL random_page_cost TO DEFAULT;", "SET LOCAL work_mem = '"+workMem+"';"),
@@ -39,6 +43,18 @@ func (c *compiler) refreshBody() string {
 func applyChange(table, hide, add string) string {
 	return when("change."+hide+" IS NOT NULL", byIndex(fmt.Sprintf("DELETE FROM %s WHERE ctid = ANY (ARRAY(SELECT unnest(%s)));", table, "change."+hide))) + "\n" +
 		when("change."+add+" IS NOT NULL", fmt.Sprintf("INSERT INTO %s SELECT * FROM unnest(change.%s);", table, add))
+}
+
+// applyPairs updates each hidden row into the added one in the same place. Any pairing gives the same rows,
+// but one that keeps the keys leaves the indexes alone and nothing for vacuum.
+func applyPairs(s *store) string {
+	hide, add, columns := "change."+s.hide.name, "change."+s.add.name, list(s.columns...)
+	pairs := fmt.Sprintf("unnest(%s[:paired], %s) a (place, %s)", hide, add, columns)
+	return when(hide+" IS NOT NULL OR "+add+" IS NOT NULL", "paired := coalesce(cardinality("+add+"), 0);",
+		byIndex(fmt.Sprintf("UPDATE %s s SET (%s) = ROW(%s) FROM %s WHERE s.ctid = place;\nGET DIAGNOSTICS updated = ROW_COUNT;\n%s",
+			s.table, columns, qualify("a.", s.columns), pairs,
+			when("cardinality("+hide+") > paired", fmt.Sprintf("DELETE FROM %s WHERE ctid = ANY (ARRAY(SELECT unnest(%s[paired + 1:])));", s.table, hide)))),
+		when("updated < paired", fmt.Sprintf("INSERT INTO %s SELECT %s FROM %s WHERE place IS NULL;", s.table, columns, pairs)))
 }
 
 // rowsFunction wraps a query. A statement that writes is never run in parallel, but one inside a function is.

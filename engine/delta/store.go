@@ -14,7 +14,9 @@ type store struct {
 	rows string
 	// hide and add are the program's changes to it.
 	hide, add array
-	indexes   []string
+	// paired is set if hide mostly lists the earlier version of each added row in its place, or NULL.
+	paired  bool
+	indexes []string
 }
 
 // newStore declares a state table that starts as the rows of a query.
@@ -27,7 +29,7 @@ func (c *compiler) newStore(columns []string, load string) *store {
 	// array's size, so that NOT IN is always hashed.
 	c.views[name] = view{load: c.views[name].sql, stored: "SELECT * FROM " + s.table, sql: fmt.Sprintf(
 		"SELECT %[1]s\nFROM (SELECT %[2]s FROM %[3]s\n      UNION ALL (SELECT %[4]s FROM %[5]s OFFSET 0)) u\n"+
-			"WHERE ctid IS NULL OR ctid NOT IN (SELECT unnest((SELECT %[6]s)))",
+			"WHERE ctid IS NULL OR ctid NOT IN (SELECT unnest((SELECT array_remove(%[6]s, NULL))))",
 		list(columns...), list("ctid", list(columns...)), s.table, list("NULL::tid", list(columns...)), s.add.rows(), s.hide.name)}
 	c.stores = append(c.stores, s)
 	return s

@@ -65,17 +65,18 @@ BEGIN
         setting := freshet_internal.allow_scans('off');
         setting := freshet_internal.plan_afresh(coalesce(cardinality(changes9), 0) > 20000);
         WITH change AS MATERIALIZED (
-            SELECT c5, sum(w) AS c16, coalesce(sum(w) FILTER (WHERE c7 IS DISTINCT FROM NULL), 0) AS c17, sum(CASE w WHEN 1 THEN c7::numeric WHEN -1 THEN -c7::numeric ELSE c7::numeric * w END) AS c18, sum(CASE w WHEN 1 THEN c7::numeric WHEN -1 THEN -c7::numeric ELSE c7::numeric * w END) = 'NaN' AS c19
+            SELECT c5, sum(w::int) AS c16, coalesce(sum(w::int) FILTER (WHERE c7 IS DISTINCT FROM NULL), 0) AS c17, sum(CASE w WHEN 1 THEN c7::numeric WHEN -1 THEN -c7::numeric ELSE c7::numeric * w END) AS c18, sum(CASE w WHEN 1 THEN c7::numeric WHEN -1 THEN -c7::numeric ELSE c7::numeric * w END) = 'NaN' AS c19
             FROM (SELECT c5, c7, w FROM unnest(changes9)) d
             GROUP BY c5),
-        former AS MATERIALIZED (SELECT ctid, * FROM freshet_internal.t1_b2_state_20 s WHERE hash_record_extended(ROW(c5), 0) = ANY (ARRAY(SELECT hash_record_extended(ROW(c5), 0) FROM change))),
-        merged AS MATERIALIZED (
-            SELECT c5, sum(c16) AS c16, sum(c17) AS c17, sum(c18) AS c18, bool_or(c19) OR false AS alarmed
-            FROM (SELECT * FROM change UNION ALL SELECT c5, c16, c17, c18, NULL FROM former) q
-            GROUP BY c5
-            HAVING sum(c16) <> 0)
-        SELECT (SELECT array_agg(ROW(c5, c16, c17, c18)::freshet_internal.t1_b2_state_20) FROM merged), (SELECT array_agg(ctid) FROM former), (SELECT array_agg(ROW(c5, c16, c17, c18)::freshet_internal.t1_b2_state_20) FROM former),
-               (SELECT array_agg(ROW(c5, 1)::freshet_internal.t1_b2_row24) FROM merged WHERE alarmed)
+        former AS MATERIALIZED (SELECT ctid, * FROM freshet_internal.t1_b2_state_20 s WHERE hash_record_extended(ROW(c5), 0) = ANY (ARRAY(SELECT hash_record_extended(ROW(c5), 0) FROM change)))
+        SELECT array_agg(ROW(c5, c16, c17, c18)::freshet_internal.t1_b2_state_20) FILTER (WHERE kept),
+               array_agg(place) FILTER (WHERE kept) || array_agg(place) FILTER (WHERE NOT kept),
+               (SELECT array_agg(ROW(c5, c16, c17, c18)::freshet_internal.t1_b2_state_20) FROM former),
+               array_agg(ROW(c5, 1)::freshet_internal.t1_b2_row24) FILTER (WHERE kept AND alarmed)
+        FROM (
+            SELECT c5, sum(c16) AS c16, sum(c17) AS c17, sum(c18) AS c18, bool_or(c19) OR false AS alarmed, min(place) AS place, sum(c16) <> 0 AS kept
+            FROM (SELECT NULL::tid AS place, * FROM change UNION ALL SELECT ctid, c5, c16, c17, c18, NULL FROM former) q
+            GROUP BY c5) merged
         INTO add22, hide21, gone23, keys25;
         setting := freshet_internal.allow_scans('on');
         IF keys25 IS NOT NULL THEN
@@ -120,19 +121,20 @@ BEGIN
         setting := freshet_internal.allow_scans('off');
         setting := freshet_internal.plan_afresh(coalesce(cardinality(joined31), 0) > 20000);
         WITH change AS MATERIALIZED (
-            SELECT c6, sum(w) AS c35, coalesce(sum(w) FILTER (WHERE c14 IS DISTINCT FROM NULL), 0) AS c36, sum(CASE w WHEN 1 THEN c14::numeric WHEN -1 THEN -c14::numeric ELSE c14::numeric * w END) AS c37, coalesce(sum(w) FILTER (WHERE c15 IS DISTINCT FROM NULL), 0) AS c38, sum(CASE w WHEN 1 THEN c15::numeric WHEN -1 THEN -c15::numeric ELSE c15::numeric * w END) AS c39, sum(CASE w WHEN 1 THEN c15::numeric WHEN -1 THEN -c15::numeric ELSE c15::numeric * w END) = 'NaN' AS c40
+            SELECT c6, sum(w::int) AS c35, coalesce(sum(w::int) FILTER (WHERE c14 IS DISTINCT FROM NULL), 0) AS c36, sum(CASE w WHEN 1 THEN c14::numeric WHEN -1 THEN -c14::numeric ELSE c14::numeric * w END) AS c37, coalesce(sum(w::int) FILTER (WHERE c15 IS DISTINCT FROM NULL), 0) AS c38, sum(CASE w WHEN 1 THEN c15::numeric WHEN -1 THEN -c15::numeric ELSE c15::numeric * w END) AS c39, sum(CASE w WHEN 1 THEN c15::numeric WHEN -1 THEN -c15::numeric ELSE c15::numeric * w END) = 'NaN' AS c40
             FROM (
                 SELECT c6, c14, c15, w
                 FROM (SELECT c14, c15, c6, w FROM unnest(joined31)) d) d
             GROUP BY c6),
-        former AS MATERIALIZED (SELECT ctid, * FROM freshet_internal.t1_b2_state_41 s WHERE hash_record_extended(ROW(c6), 0) = ANY (ARRAY(SELECT hash_record_extended(ROW(c6), 0) FROM change))),
-        merged AS MATERIALIZED (
-            SELECT c6, sum(c35) AS c35, sum(c36) AS c36, sum(c37) AS c37, sum(c38) AS c38, sum(c39) AS c39, bool_or(c40) OR false AS alarmed
-            FROM (SELECT * FROM change UNION ALL SELECT c6, c35, c36, c37, c38, c39, NULL FROM former) q
-            GROUP BY c6
-            HAVING sum(c35) <> 0)
-        SELECT (SELECT array_agg(ROW(c6, c35, c36, c37, c38, c39)::freshet_internal.t1_b2_state_41) FROM merged), (SELECT array_agg(ctid) FROM former), (SELECT array_agg(ROW(c6, c35, c36, c37, c38, c39)::freshet_internal.t1_b2_state_41) FROM former),
-               (SELECT array_agg(ROW(c6, 1)::freshet_internal.t1_b2_row45) FROM merged WHERE alarmed)
+        former AS MATERIALIZED (SELECT ctid, * FROM freshet_internal.t1_b2_state_41 s WHERE hash_record_extended(ROW(c6), 0) = ANY (ARRAY(SELECT hash_record_extended(ROW(c6), 0) FROM change)))
+        SELECT array_agg(ROW(c6, c35, c36, c37, c38, c39)::freshet_internal.t1_b2_state_41) FILTER (WHERE kept),
+               array_agg(place) FILTER (WHERE kept) || array_agg(place) FILTER (WHERE NOT kept),
+               (SELECT array_agg(ROW(c6, c35, c36, c37, c38, c39)::freshet_internal.t1_b2_state_41) FROM former),
+               array_agg(ROW(c6, 1)::freshet_internal.t1_b2_row45) FILTER (WHERE kept AND alarmed)
+        FROM (
+            SELECT c6, sum(c35) AS c35, sum(c36) AS c36, sum(c37) AS c37, sum(c38) AS c38, sum(c39) AS c39, bool_or(c40) OR false AS alarmed, min(place) AS place, sum(c35) <> 0 AS kept
+            FROM (SELECT NULL::tid AS place, * FROM change UNION ALL SELECT ctid, c6, c35, c36, c37, c38, c39, NULL FROM former) q
+            GROUP BY c6) merged
         INTO add43, hide42, gone44, keys46;
         setting := freshet_internal.allow_scans('on');
         IF keys46 IS NOT NULL THEN
@@ -141,7 +143,7 @@ BEGIN
                 SELECT c5, c16, c17, c18
                 FROM (SELECT ctid, c5, c16, c17, c18 FROM freshet_internal.t1_b2_state_20
                       UNION ALL (SELECT NULL::tid, c5, c16, c17, c18 FROM unnest(add22) OFFSET 0)) u
-                WHERE ctid IS NULL OR ctid NOT IN (SELECT unnest((SELECT hide21)))),
+                WHERE ctid IS NULL OR ctid NOT IN (SELECT unnest((SELECT array_remove(hide21, NULL))))),
             grouped_26 AS NOT MATERIALIZED (
                 SELECT c5, coalesce(c16, 0)::bigint AS c14, CASE WHEN c17::bigint > 0 THEN c18 END::numeric(1000,2) AS c15
                 FROM state_20),
@@ -241,6 +243,8 @@ END
 DECLARE
     change freshet_internal.t1_b2_change;
     setting text;
+    paired int;
+    updated int;
 BEGIN
     setting := set_config('freshet.refreshing', $_$public.totals$_$::regclass::oid::text, true);
     stateless := way = 'query' AND true;
@@ -263,21 +267,31 @@ BEGIN
         IF change.add IS NOT NULL THEN
             INSERT INTO public.totals SELECT * FROM unnest(change.add);
         END IF;
-        IF change.hide21 IS NOT NULL THEN
+        IF change.hide21 IS NOT NULL OR change.add22 IS NOT NULL THEN
+            paired := coalesce(cardinality(change.add22), 0);
             setting := freshet_internal.allow_scans('off');
-            DELETE FROM freshet_internal.t1_b2_state_20 WHERE ctid = ANY (ARRAY(SELECT unnest(change.hide21)));
+            UPDATE freshet_internal.t1_b2_state_20 s SET (c5, c16, c17, c18) = ROW(a.c5, a.c16, a.c17, a.c18) FROM unnest(change.hide21[:paired], change.add22) a (place, c5, c16, c17, c18) WHERE s.ctid = place;
+            GET DIAGNOSTICS updated = ROW_COUNT;
+            IF cardinality(change.hide21) > paired THEN
+                DELETE FROM freshet_internal.t1_b2_state_20 WHERE ctid = ANY (ARRAY(SELECT unnest(change.hide21[paired + 1:])));
+            END IF;
             setting := freshet_internal.allow_scans('on');
+            IF updated < paired THEN
+                INSERT INTO freshet_internal.t1_b2_state_20 SELECT c5, c16, c17, c18 FROM unnest(change.hide21[:paired], change.add22) a (place, c5, c16, c17, c18) WHERE place IS NULL;
+            END IF;
         END IF;
-        IF change.add22 IS NOT NULL THEN
-            INSERT INTO freshet_internal.t1_b2_state_20 SELECT * FROM unnest(change.add22);
-        END IF;
-        IF change.hide42 IS NOT NULL THEN
+        IF change.hide42 IS NOT NULL OR change.add43 IS NOT NULL THEN
+            paired := coalesce(cardinality(change.add43), 0);
             setting := freshet_internal.allow_scans('off');
-            DELETE FROM freshet_internal.t1_b2_state_41 WHERE ctid = ANY (ARRAY(SELECT unnest(change.hide42)));
+            UPDATE freshet_internal.t1_b2_state_41 s SET (c6, c35, c36, c37, c38, c39) = ROW(a.c6, a.c35, a.c36, a.c37, a.c38, a.c39) FROM unnest(change.hide42[:paired], change.add43) a (place, c6, c35, c36, c37, c38, c39) WHERE s.ctid = place;
+            GET DIAGNOSTICS updated = ROW_COUNT;
+            IF cardinality(change.hide42) > paired THEN
+                DELETE FROM freshet_internal.t1_b2_state_41 WHERE ctid = ANY (ARRAY(SELECT unnest(change.hide42[paired + 1:])));
+            END IF;
             setting := freshet_internal.allow_scans('on');
-        END IF;
-        IF change.add43 IS NOT NULL THEN
-            INSERT INTO freshet_internal.t1_b2_state_41 SELECT * FROM unnest(change.add43);
+            IF updated < paired THEN
+                INSERT INTO freshet_internal.t1_b2_state_41 SELECT c6, c35, c36, c37, c38, c39 FROM unnest(change.hide42[:paired], change.add43) a (place, c6, c35, c36, c37, c38, c39) WHERE place IS NULL;
+            END IF;
         END IF;
     ELSIF way = 'query' THEN
         EXECUTE $_$

@@ -157,7 +157,7 @@ BEGIN
         WHERE relnamespace = 'freshet_internal'::regnamespace AND relkind = 'r' AND starts_with(relname, prefix)
     LOOP
         PERFORM freshet_private.close_relation(state);
-        EXECUTE format('ALTER TABLE %1$s REPLICA IDENTITY FULL; GRANT SELECT, INSERT, DELETE ON %1$s TO %2$s',
+        EXECUTE format('ALTER TABLE %1$s REPLICA IDENTITY FULL; GRANT SELECT, INSERT, UPDATE, DELETE ON %1$s TO %2$s',
                        state, freshet_private.owner_of(stream.relation));
     END LOOP;
     FOR command IN

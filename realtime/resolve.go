@@ -17,7 +17,7 @@ func Resolved(rows [][]string) (table *Table, unique bool) {
 		return nil, false
 	}
 	oid, _ := strconv.ParseUint(rows[0][0], 10, 32) // Postgres printed it
-	table = &Table{OID: uint32(oid), Qualified: rows[0][1], TypeShadowed: rows[0][2] == "t"}
+	table = &Table{OID: uint32(oid), Qualified: rows[0][1], TypeShadowed: rows[0][2] == "t", Large: rows[0][6] == "t"}
 	for _, row := range rows {
 		table.Columns = append(table.Columns, row[4])
 		if row[5] != "" {

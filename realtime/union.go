@@ -25,6 +25,8 @@ type Table struct {
 	Qualified string
 	// TypeShadowed is set when the table's bare name, read as a type, means another type.
 	TypeShadowed bool
+	// Large is set if a scan of it takes long enough to be worth a longer statement.
+	Large bool
 	// Columns are quoted.
 	Columns []string
 	// Sliceable are the bare names of those for which a read of one value may cost less.
@@ -63,8 +65,16 @@ func (r Read) Pending() string {
 // Rows returns the query for the stored rows with the pending changes applied. The filter stays outside
 // the union and the added rows behind OFFSET 0, which leaves Postgres free to use the table's indexes.
 func (r Read) Rows() string {
+	hidden := fmt.Sprintf("FROM freshet_pending_%d WHERE hide IS NOT NULL", r.Number)
+	shown := "ctid IS NULL OR ctid NOT IN (SELECT hide " + hidden + ")"
+	if r.Table.Large && r.SliceColumn == "" {
+		shown = fmt.Sprintf(sieve, hidden) + " OR " + shown
+	}
 	return fmt.Sprintf("SELECT %[1]s FROM (SELECT ctid, %[1]s FROM %[2]s"+
-		" UNION ALL (SELECT NULL::pg_catalog.tid, (add).%[3]s FROM freshet_pending_%[4]d WHERE hide IS NULL OFFSET 0)) "+RowsAlias+
-		" WHERE ctid IS NULL OR ctid NOT IN (SELECT hide FROM freshet_pending_%[4]d WHERE hide IS NOT NULL)",
-		strings.Join(r.Table.Columns, ", "), r.Name, strings.Join(r.Table.Columns, ", (add)."), r.Number)
+		" UNION ALL (SELECT NULL::pg_catalog.tid, (add).%[3]s FROM freshet_pending_%[4]d WHERE hide IS NULL OFFSET 0)) %[5]s WHERE %[6]s",
+		strings.Join(r.Table.Columns, ", "), r.Name, strings.Join(r.Table.Columns, ", (add)."), r.Number, RowsAlias, shown)
 }
+
+// sieve passes most stored rows for half the cost of NOT IN: all if none is hidden, else those whose hash no hidden one has.
+const sieve = "NOT EXISTS (SELECT %[1]s) OR pg_catalog.get_bit(" +
+	"(SELECT pg_catalog.bit_or(pg_catalog.set_bit(0::bit(8192), pg_catalog.hashtid(hide) & 8191, 1)) %[1]s), pg_catalog.hashtid(ctid) & 8191) = 0"

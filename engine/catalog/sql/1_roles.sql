@@ -51,9 +51,13 @@ BEGIN
          FROM jsonb_each_text(settings)),
         body);
     -- Postgres asks that a new owner may create in the function's schema, so the function visits one where it may.
-    EXECUTE format('CREATE SCHEMA %2$I; GRANT CREATE ON SCHEMA %2$I TO %3$s; ALTER FUNCTION freshet_private.%1$s SET SCHEMA %2$I;
-                    ALTER FUNCTION %2$I.%1$s OWNER TO %3$s; ALTER FUNCTION %2$I.%1$s SET SCHEMA freshet_private; DROP SCHEMA %2$I',
-                   signature, 'freshet ' || gen_random_uuid(), owner);
+    -- That has every session plan its statements again.
+    IF EXISTS (SELECT FROM pg_proc WHERE proname = split_part(signature, '(', 1)::name AND pronamespace = 'freshet_private'::regnamespace
+               AND proowner <> owner AND prosrc = body) THEN
+        EXECUTE format('CREATE SCHEMA %2$I; GRANT CREATE ON SCHEMA %2$I TO %3$s; ALTER FUNCTION freshet_private.%1$s SET SCHEMA %2$I;
+                        ALTER FUNCTION %2$I.%1$s OWNER TO %3$s; ALTER FUNCTION %2$I.%1$s SET SCHEMA freshet_private; DROP SCHEMA %2$I',
+                       signature, 'freshet ' || gen_random_uuid(), owner);
+    END IF;
 END $$;
 
 -- The same for a stream table's owner, with the planner settings that its program expects.

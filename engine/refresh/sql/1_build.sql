@@ -102,7 +102,8 @@ DECLARE
     owner  CONSTANT oid := freshet_private.owner_of(stream.relation);
 BEGIN
     PERFORM freshet_private.check_query(view, owner, stream.materialized_only);
-    RETURN QUERY SELECT * FROM freshet_private.tables_to_capture(view) WHERE freshet_private.untrackable(view, owner) IS NULL;
+    RETURN QUERY SELECT * FROM freshet_private.tables_to_capture(view)
+    WHERE NOT stream.materialized_only OR freshet_private.untrackable(view, owner) IS NULL;
 END $$;
 
 -- Starts a build: takes its number and the fingerprint of what the compiler is about to read.

@@ -178,6 +178,23 @@ func TestAnOldSnapshotSeesPartitionsComeAndGoAsItsQueryDoes(t *testing.T) {
 	})
 }
 
+func TestAnOldSnapshotSeesHeirsComeAndGoAsItsQueryDoes(t *testing.T) {
+	t.Parallel()
+	eachCapture(t, func(t *testing.T, db *database) {
+		db.exec(salesTable + "; CREATE TABLE east AS TABLE sales; CREATE TABLE west AS TABLE sales; INSERT INTO east VALUES ('e', 1); INSERT INTO west VALUES ('w', 1)")
+		db.exec("CREATE STREAM TABLE totals" + differential + salesQuery)
+		reader := db.proxied(t, "app")
+		for _, change := range []string{"east INHERIT sales", "west INHERIT sales", "east NO INHERIT sales"} {
+			reader.await("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ; "+oracle("totals", salesQuery), "0")
+			reader.exec("COMMIT; BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL freshet.on_fallback = 'recompute'; SELECT")
+			db.exec("ALTER TABLE " + change)
+			reader.expect(oracle("totals", salesQuery), "0")
+			reader.exec("COMMIT")
+			db.exec("REFRESH STREAM TABLE totals")
+		}
+	})
+}
+
 func TestPartitionsComeAndGoUnderWritersAndDyingLeaders(t *testing.T) {
 	t.Parallel()
 	for _, level := range captureLevels {

@@ -152,6 +152,22 @@ func TestOldSnapshotsReadTheirOwnMoment(t *testing.T) {
 	})
 }
 
+func TestAReadDoesNotJoinItsChangesToATableTruncatedMeanwhile(t *testing.T) {
+	eachCapture(t, func(t *testing.T, db *database) {
+		db.exec("CREATE TABLE a AS SELECT 1 AS n; CREATE TABLE b AS SELECT generate_series(1, 2) AS n")
+		db.stream("pairs", "SELECT n FROM a JOIN b USING (n)")
+		db.exec("INSERT INTO a VALUES (2); SELECT pg_advisory_lock(1)")
+		reader := db.proxied(t, "app")
+		reader.exec("SET freshet.on_fallback = 'recompute'")
+		counted := make(chan string)
+		go func() { counted <- reader.value("SELECT (SELECT count(*) FROM pairs) FROM pg_advisory_lock(1)") }()
+		db.await("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND usename = user AND wait_event = 'advisory'", "1")
+		db.exec("TRUNCATE b")
+		db.exec("SELECT pg_advisory_unlock(1)")
+		require.Equal(t, "0", <-counted)
+	})
+}
+
 func TestSerializableReadsConflictWithWritesToSources(t *testing.T) {
 	eachCapture(t, func(t *testing.T, db *database) {
 		db.exec(salesTable)
@@ -208,5 +224,16 @@ func TestReadsUseTheTablesIndexes(t *testing.T) {
 	} {
 		db.expect(read, "9|-1")
 		require.NotContains(t, db.value("EXPLAIN "+read), "Seq Scan", read)
+	}
+}
+
+func TestAScanOfALargeTableHidesExactlyTheChangedRows(t *testing.T) {
+	db := triggerSite(t).newDatabase(t)
+	db.exec("CREATE TABLE points AS SELECT n AS id, n AS v FROM generate_series(1, 30000) n")
+	db.stream("copied", "TABLE points")
+	require.Contains(t, db.value("EXPLAIN TABLE copied"), "hashtid")
+	for _, change := range []string{"", "INSERT INTO points VALUES (0, 0)", "UPDATE points SET v = -v WHERE id % 300 = 0", "DELETE FROM points WHERE id % 3 > 0"} {
+		db.exec(change)
+		db.agrees("copied", "TABLE points")
 	}
 }

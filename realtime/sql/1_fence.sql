@@ -49,18 +49,6 @@ BEGIN
                      AND (anyone OR pid = pg_backend_pid()));
 END $$;
 
--- Whether a source has been truncated, rewritten or given other partitions since the transaction's snapshot.
--- A query sees that at once, though the snapshot shows the catalog as it was.
-CREATE OR REPLACE FUNCTION freshet_private.was_restructured(stream freshet_private.stream_tables) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM pg_class WHERE oid = ANY (freshet_private.source_tables(stream))
-                   AND relkind = 'r' AND pg_relation_filenode(oid) IS DISTINCT FROM relfilenode)
-        OR EXISTS (SELECT FROM freshet_private.sources s JOIN pg_class c ON c.oid = relation
-                   WHERE relation = ANY (stream.families) AND relkind = 'p'
-                     AND children <> ARRAY(SELECT relid::oid FROM pg_partition_tree(relation) WHERE isleaf ORDER BY 1));
-END $$;
-
 -- Runs on a fresh snapshot under READ COMMITTED, and so notices a slot lost while the reader waited.
 CREATE OR REPLACE FUNCTION freshet_private.is_current_build(target int, expected int) RETURNS boolean
 LANGUAGE plpgsql AS $$

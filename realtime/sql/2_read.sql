@@ -24,7 +24,7 @@ LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT freshet_private.count_pending(target, 
 -- and forced that the table's policies bind its owner.
 CREATE OR REPLACE FUNCTION freshet_internal.plan_read(
     target int, build int, relation regclass, nested boolean, may_read boolean, forced boolean,
-    OUT frontier pg_snapshot, OUT obstacle text, OUT rosters text)
+    OUT frontier pg_snapshot, OUT obstacle text, OUT rosters text, OUT tables oid[])
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     known  record;
@@ -34,6 +34,10 @@ BEGIN
     INTO known FROM freshet_private.stream_tables s JOIN freshet_private.progress p USING (id) WHERE id = target;
     stream := known.s;
     rosters := freshet_private.rosters(stream.families);
+    tables := stream.captured_tables;
+    IF stream.families <> '{}' THEN
+        tables := freshet_private.source_tables(stream);
+    END IF;
     IF stream.materialized_only OR current_setting('freshet.max_staleness', true) <> ''
        AND known.data_timestamp > clock_timestamp() - freshet_private.interval_setting('freshet.max_staleness', '0') THEN
         RETURN;
@@ -55,7 +59,7 @@ BEGIN
         obstacle := 'a source was truncated or its partitions changed';
     -- Triggers capture a transaction's own writes too, but only when each statement ends.
     ELSIF pg_current_xact_id_if_assigned() IS NOT NULL AND (stream.fenced OR nested)
-          AND freshet_private.has_writer(freshet_private.source_tables(stream), false) THEN
+          AND freshet_private.has_writer(tables, false) THEN
         obstacle := 'this transaction has written to a source';
     ELSE
         obstacle := freshet_private.await_changes(stream, freshet_private.interval_setting('freshet.max_wait', '2s'));
@@ -65,13 +69,6 @@ BEGIN
             obstacle := 'its state has not been restored since a large change';
         END IF;
     END IF;
-END $$;
-
--- Volatile, so that it sees DDL that came after the reader's snapshot, as the delta's searches of the sources do.
-CREATE OR REPLACE FUNCTION freshet_internal.has_rosters(target int, expected text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM freshet_private.stream_tables WHERE id = target AND freshet_private.rosters(families) = expected);
 END $$;
 
 -- Applies freshet.on_fallback. Returns whether to run the query.

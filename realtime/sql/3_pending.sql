@@ -70,7 +70,8 @@ DECLARE
     IF plan.frontier IS NOT NULL THEN
         BEGIN
             change := freshet_internal.t%s_b%s_delta(plan.frontier, false, slice);
-            IF plan.rosters <> '' AND (change.changes > 0 OR change.ranged OR %4$s) AND NOT freshet_internal.has_rosters(%1$s, plan.rosters) THEN
+            IF (change.changes > 0 OR change.ranged OR %4$s)
+               AND (freshet_internal.was_rewritten(plan.tables) OR plan.rosters <> '' AND NOT freshet_internal.has_rosters(%1$s, plan.rosters)) THEN
                 plan.obstacle := 'a source was truncated or its partitions changed';
             END IF;
         EXCEPTION WHEN OTHERS THEN

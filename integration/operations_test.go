@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -139,6 +140,15 @@ func TestMetricsAndStatus(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(encoded), &report))
 	require.Len(t, report.Databases, 2)
 	require.NotContains(t, metrics+printed+encoded+site.get(t, "/"), "a secret")
+	for host, want := range map[string]int{"localhost:6480": http.StatusOK, "rebound.example": http.StatusMisdirectedRequest} {
+		request, err := http.NewRequest(http.MethodGet, "http://"+site.probes+"/status.json", nil)
+		require.NoError(t, err)
+		request.Host = host
+		response, err := http.DefaultClient.Do(request)
+		require.NoError(t, err)
+		require.NoError(t, response.Body.Close())
+		require.Equal(t, want, response.StatusCode, host)
+	}
 	db.proxied(t, "guest").expect("SELECT DISTINCT severity FROM freshet.health", "ok")
 
 	need(t, "promtool", "--version")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 
 	"freshet/engine/status"
@@ -50,8 +51,18 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 
 func (s *Server) reporting(refreshes int, serve func(http.ResponseWriter, *http.Request, status.Report)) http.HandlerFunc {
 	return func(w http.ResponseWriter, request *http.Request) {
+		if isRebound(request) {
+			http.Error(w, "this address answers only to localhost; forward requests without their Host header", http.StatusMisdirectedRequest)
+			return
+		}
 		ctx, cancel := context.WithTimeout(request.Context(), reportTimeout)
 		defer cancel()
 		serve(w, request, s.Report(ctx, refreshes))
 	}
+}
+
+// isRebound reports whether a request reached loopback under another name, as one from a web page can.
+func isRebound(request *http.Request) bool {
+	local, host := request.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr), (&url.URL{Host: request.Host}).Hostname()
+	return local.IP.IsLoopback() && host != "localhost" && net.ParseIP(host) == nil
 }

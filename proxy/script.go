@@ -29,8 +29,10 @@ func (s *session) runScript(ctx context.Context, sql []byte, spans [][2]int, nee
 			err = run.step(ctx, span, needsBlock, i == len(spans)-1)
 		}
 	}
-	if err == nil {
-		err = run.endOwnBlock(!run.failed)
+	if err == nil && run.failed {
+		err = run.endOwnBlock("ROLLBACK")
+	} else if err == nil {
+		err = run.endOwnBlock("COMMIT")
 	}
 	if run.failed {
 		s.takeLoads()
@@ -68,19 +70,19 @@ func (r *script) checkSyntax(spans [][2]int) error {
 	return nil
 }
 
-func (r *script) endOwnBlock(commit bool) error {
+func (r *script) endOwnBlock(command string) error {
 	if !r.inOwnBlock {
 		return nil
 	}
 	r.inOwnBlock = false
-	return r.note(r.runOwn(request{}, map[bool]string{true: "COMMIT", false: "ROLLBACK"}[commit]))
+	return r.note(r.runOwn(request{}, command))
 }
 
 func (r *script) step(ctx context.Context, span [2]int, needsBlock, isLast bool) (err error) {
 	sql := r.sql[span[0]:span[1]]
 	control := controlOf(r.dialect().Scan(sql))
 	if control == needsRealBlock {
-		err = r.endOwnBlock(false) // so that Postgres refuses it
+		err = r.endOwnBlock("ROLLBACK") // so that Postgres refuses it
 	} else if control == none && needsBlock && r.isIdle() {
 		err = r.note(r.runOwn(request{}, "BEGIN"))
 		r.inOwnBlock = !r.failed

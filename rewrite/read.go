@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
-	"google.golang.org/protobuf/proto"
 
 	"freshet/realtime"
 	"freshet/rewrite/syntax"
@@ -19,7 +18,7 @@ func (s *Statement) rewriteReads(names Names, resolve Resolver) error {
 	if !hasQuery {
 		return nil
 	}
-	tree, err := syntax.Parse(s.parsable())
+	tree, err := syntax.Parse(s.dialect.parsable(s.original))
 	if err != nil {
 		unparsed := &Unparsed{}
 		errors.As(err, &unparsed.PgError)
@@ -39,33 +38,6 @@ func (s *Statement) rewriteReads(names Names, resolve Resolver) error {
 		s.splice()
 	}
 	return err
-}
-
-// parsable returns the text with the same tokens at the same offsets, but as ASCII with plain strings,
-// since the parser takes only UTF-8 and standard strings.
-func (s *Statement) parsable() string {
-	if s.dialect == (Dialect{}) {
-		return string(s.original)
-	}
-	text := slices.Clone(s.original)
-	for i := 0; i < len(text) && s.dialect.Encoding != syntax.UTF8; i++ {
-		if text[i] >= 0x80 {
-			// Different names mostly stay different, and none becomes a keyword.
-			for end := i + s.dialect.Encoding.Width(text[i:]); i < end; i++ {
-				text[i] = "jqxz_"[text[i]%5]
-			}
-			i--
-		}
-	}
-	scanner := s.dialect.scan(s.original)
-	for token := scanner.Next(); token.Kind != syntax.End; token = scanner.Next() {
-		if token.Kind == syntax.String && token.Text[0] == '\'' {
-			for i := token.Start + 1; i < token.End()-1; i++ {
-				text[i] = '0'
-			}
-		}
-	}
-	return string(text)
 }
 
 // readSet collects the stream tables that one statement reads.
@@ -237,57 +209,4 @@ func (r *readSet) hoistPending(query *pg.Node, start int) {
 	}
 	first := int(with.Ctes[0].GetCommonTableExpr().Location)
 	r.edit(first, first, strings.Join(pending, ", ")+", ")
-}
-
-func inner(node *pg.Node) proto.Message {
-	var found proto.Message
-	syntax.WalkChildren(node, func(m proto.Message) bool { found = m; return false })
-	return found
-}
-
-func withClause(statement proto.Message) *pg.WithClause {
-	if holder, ok := statement.(interface{ GetWithClause() *pg.WithClause }); ok {
-		return holder.GetWithClause()
-	}
-	return nil
-}
-
-// tablesRead returns the names in FROM position that no common table expression shadows. A statement's
-// target is a bare RangeVar and not a Node, which tells it apart.
-func tablesRead(tree proto.Message, shadowed []string) []*pg.RangeVar {
-	var tables []*pg.RangeVar
-	if with := withClause(tree); with != nil {
-		visible := len(shadowed)
-		shadowed = slices.Clone(shadowed)
-		for _, cte := range with.Ctes {
-			shadowed = append(shadowed, cte.GetCommonTableExpr().Ctename)
-		}
-		for i, cte := range with.Ctes {
-			inScope := shadowed[:visible+i]
-			if with.Recursive {
-				inScope = shadowed
-			}
-			tables = append(tables, tablesRead(cte, inScope)...)
-		}
-	}
-	syntax.WalkChildren(tree, func(child proto.Message) bool {
-		switch child := child.(type) {
-		case *pg.WithClause, *pg.LockingClause:
-			return false
-		case *pg.RangeSubselect:
-			// The text of a view that was made through the proxy comes back when a tool re-creates it.
-			return child.GetAlias().GetAliasname() != realtime.RowsAlias
-		case *pg.Node:
-			if table := child.GetRangeVar(); table != nil && (table.Schemaname != "" || !slices.Contains(shadowed, table.Relname)) {
-				tables = append(tables, table)
-			}
-		default:
-			if withClause(child) != nil {
-				tables = append(tables, tablesRead(child, shadowed)...)
-				return false
-			}
-		}
-		return true
-	})
-	return tables
 }

@@ -11,36 +11,6 @@ import (
 	"freshet/rewrite/syntax"
 )
 
-// Dialect holds the session settings that change how text is read.
-type Dialect struct {
-	// BackslashEscapes is set when standard_conforming_strings is off.
-	BackslashEscapes bool
-	Encoding         syntax.Encoding
-}
-
-// Scanner returns a scanner at the start of a text.
-func (d Dialect) Scanner(sql []byte) syntax.Scanner {
-	return syntax.Scanner{SQL: sql, BackslashEscapes: d.BackslashEscapes, Encoding: d.Encoding}
-}
-
-// Scan returns a scanner at the first statement that is not empty.
-func (d Dialect) Scan(sql []byte) syntax.Scanner {
-	scanner := d.Scanner(sql)
-	skipWords(&scanner, ";")
-	return scanner
-}
-
-func (d Dialect) scan(sql []byte) *syntax.Scanner { return new(d.Scan(sql)) }
-
-// Position returns the position that Postgres would report for a byte offset.
-func (d Dialect) Position(sql []byte, offset int) int32 {
-	position := int32(1)
-	for at := 0; at < offset; at += d.Encoding.Width(sql[at:]) {
-		position++
-	}
-	return position
-}
-
 // Names tells which identifiers may be the name of a stream table.
 type Names interface {
 	// Suspects may return true for any name, but must for each real-time stream table's.
@@ -90,7 +60,7 @@ func (d Dialect) HasSyntaxError(sql []byte) bool {
 	if isStreamDDL(d.Scan(sql)) {
 		return false
 	}
-	_, err := syntax.Parse((&Statement{dialect: d, original: sql}).parsable())
+	_, err := syntax.Parse(d.parsable(sql))
 	failure, failed := errors.AsType[*pgconn.PgError](err)
 	return failed && failure.Code == "42601"
 }

@@ -88,7 +88,11 @@ func (c *compiler) folded(input *relation, keys []string, calls []foldedCall) *r
 		}
 		maintenance += "; a group is read again after a deletion that cannot be undone, such as of its minimum"
 	}
-	c.explain(map[bool]string{true: "GROUP BY", false: "DISTINCT"}[len(calls) > 0], maintenance)
+	if len(calls) > 0 {
+		c.explain("GROUP BY", maintenance)
+	} else {
+		c.explain("DISTINCT", maintenance)
+	}
 
 	s := c.newStore(slices.Concat(g.identity(), mapped(g.parts, func(p part) string { return p.name })), g.partials(input.name))
 	if s.paired = true; len(keys) > 0 {

@@ -78,7 +78,7 @@ func (c *compiler) readItem(item *pg.Node, s *scope, g *group, nullable bool) *n
 func (c *compiler) leaf(s *scope, g *group, names []string, build func(wanted []string) *relation) *namespace {
 	columns := make([]string, len(names))
 	g.inputs = append(g.inputs, &input{
-		offers: func() []string { return present(columns) },
+		offers: func() []string { return nonEmpty(columns) },
 		build: func(needed []string) *relation {
 			return build(mapped(columns, func(name string) string { return list(among([]string{name}, needed)...) }))
 		},

@@ -17,6 +17,13 @@ type outerJoin struct {
 	full        bool
 }
 
+func (j *outerJoin) kind() string {
+	if j.full {
+		return "FULL"
+	}
+	return "LEFT"
+}
+
 func hasOuterJoin(query *pg.SelectStmt) bool {
 	return slices.ContainsFunc(syntax.Find[*pg.JoinExpr](query), func(join *pg.JoinExpr) bool { return join.Jointype != pg.JoinType_JOIN_INNER })
 }

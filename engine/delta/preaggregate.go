@@ -63,7 +63,7 @@ func (p *preaggregation) partial(function, argument string) string {
 
 // reduce groups one of the inputs if that pays, and returns the new columns. linking are the columns that conditions need.
 func (p *preaggregation) reduce(inputs []*relation, linking []string) []string {
-	arguments := present(mapped(p.calls, argumentOf))
+	arguments := nonEmpty(mapped(p.calls, argumentOf))
 	candidates, _ := split(inputs, func(input *relation) bool { return subset(arguments, input.columns) })
 	if len(inputs) < 2 || len(candidates) == 0 {
 		return nil

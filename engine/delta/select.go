@@ -9,11 +9,6 @@ import (
 	"freshet/rewrite/syntax"
 )
 
-// present returns the names that are not "".
-func present(wanted []string) []string {
-	return slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return name == "" })
-}
-
 // rename gives the columns at some positions the wanted names.
 func rename(positions, wanted []string) []output {
 	var outputs []output
@@ -54,7 +49,7 @@ func (c *compiler) compileBlock(query *pg.SelectStmt, wanted []string) *relation
 				all[i] = c.newName("c")
 			}
 		}
-		rows = c.recomputed(present(wanted), fmt.Sprintf("SELECT %s FROM (%s) block%s", list(wanted...), text, aliases(all)), c.changesUnder(query))
+		rows = c.recomputed(nonEmpty(wanted), fmt.Sprintf("SELECT %s FROM (%s) block%s", list(wanted...), text, aliases(all)), c.changesUnder(query))
 		c.explain("subquery", "recomputed by itself when one of its tables changes: "+reason)
 	}
 	c.shared = append(c.shared, sharedBlock{text, wanted, rows})
@@ -109,7 +104,7 @@ func (c *compiler) values(query *pg.SelectStmt, wanted []string) *relation {
 	if slices.ContainsFunc(syntax.Find[*pg.Node](query), func(n *pg.Node) bool { return n.GetSubLink() != nil || isClockCall(n) }) {
 		refuse("its VALUES are not constants")
 	}
-	return c.constant(present(wanted), fmt.Sprintf("SELECT %s FROM (%s) item", targetList(rename(valuesNames(len(wanted)), wanted)), selectSQL(query)))
+	return c.constant(nonEmpty(wanted), fmt.Sprintf("SELECT %s FROM (%s) item", targetList(rename(valuesNames(len(wanted)), wanted)), selectSQL(query)))
 }
 
 // plainSelect compiles the clauses of one SELECT in the order in which SQL evaluates them.

@@ -3,6 +3,7 @@ package delta
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	pg "github.com/pganalyze/pg_query_go/v6"
 )
@@ -19,7 +20,7 @@ func (c *compiler) setOperation(query *pg.SelectStmt, wanted []string) (*relatio
 		})
 	}
 	positions := fresh()
-	columns := present(positions)
+	columns := nonEmpty(positions)
 	left, right := c.compileBlock(query.Larg, fresh()), c.compileBlock(query.Rarg, fresh())
 	if query.Op == pg.SetOperation_SETOP_UNION {
 		rows := c.unionAll(columns, left, right)
@@ -49,4 +50,23 @@ func (c *compiler) setOperation(query *pg.SelectStmt, wanted []string) (*relatio
 	}
 	repeated := c.project(counted, nil, append(passThrough(columns), output{c.newName("c"), parseExpression("generate_series(1, " + copies + ")")}))
 	return c.narrow(repeated, columns), positions
+}
+
+// unionAll appends relations column by column.
+func (c *compiler) unionAll(columns []string, arms ...*relation) *relation {
+	all := &relation{columns: columns}
+	var rows, deltas []string
+	for _, arm := range arms {
+		rows = append(rows, "SELECT * FROM "+arm.name)
+		deltas = append(deltas, "SELECT * FROM "+arm.deltaRows("d"))
+		all.changed, all.unsound, all.costly = union(all.changed, arm.changed), all.unsound || arm.unsound, all.costly || arm.costly
+	}
+	all.name = c.define("union", columns, fmt.Sprintf("SELECT * FROM (%s) u%s", indent(strings.Join(rows, "\nUNION ALL ")), aliases(columns)))
+	all.delta = fmt.Sprintf("SELECT * FROM (%s) u (%s)", indent(strings.Join(deltas, "\nUNION ALL ")), list(list(columns...), "w"))
+	all.index = func(searched []string) {
+		for _, arm := range arms {
+			arm.index(mapped(searched, func(name string) string { return arm.columns[slices.Index(columns, name)] }))
+		}
+	}
+	return all
 }

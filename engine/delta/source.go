@@ -38,7 +38,7 @@ func (c *compiler) scan(source *Source, only bool, wanted []string) *relation {
 			c.types[name], c.indexed[name] = source.Used[i], slices.Contains(source.Indexed, source.Used[i].Name)
 		}
 	}
-	columns, from := present(wanted), source.Qualified
+	columns, from := nonEmpty(wanted), source.Qualified
 	if only {
 		from = "ONLY " + from
 	}

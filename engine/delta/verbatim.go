@@ -42,7 +42,7 @@ func (c *compiler) verbatim(g *group, conjuncts []*pg.Node) string {
 			join(in.lateral.joined(""))
 		case in.outer != nil:
 			join(fmt.Sprintf("CROSS JOIN LATERAL (SELECT * FROM (%s) l %s JOIN LATERAL (%s) r ON %s) joined",
-				c.verbatim(in.outer.left, in.outer.left.conjuncts), map[bool]string{true: "FULL", false: "LEFT"}[in.outer.full],
+				c.verbatim(in.outer.left, in.outer.left.conjuncts), in.outer.kind(),
 				c.verbatim(in.outer.right, in.outer.right.conjuncts), cmp.Or(conjunction(in.outer.on), "true")))
 		default:
 			join("CROSS JOIN (SELECT * FROM " + c.newSubquery(func() *relation { return in.build(in.offers()) }).name + ") leaf")

@@ -72,9 +72,11 @@ func (c *compiler) windows(input *relation, above []*pg.Node) (*relation, []*pg.
 		input = c.partitioned(rows, namesOf(keys.outputs), namesOf(targets), func(from string) string {
 			return "SELECT " + targetList(targets) + "\nFROM " + from
 		})
-		c.explain("window", map[bool]string{
-			true: "each changed partition is computed again", false: "it has no PARTITION BY, so every change computes it again",
-		}[len(partition) > 0])
+		if len(partition) > 0 {
+			c.explain("window", "each changed partition is computed again")
+		} else {
+			c.explain("window", "it has no PARTITION BY, so every change computes it again")
+		}
 	}
 	return input, above
 }

@@ -183,6 +183,20 @@ func TestANodeRefusesANewerCatalog(t *testing.T) {
 	require.Regexp(t, `it has format \d+ and this release knows only \d+; upgrade Freshet`, string(output))
 }
 
+func TestAnotherReleaseReplacesTheFunctionsAndKeepsTheRows(t *testing.T) {
+	t.Parallel()
+	site := ownSite(t, "wal_level=logical", "fsync=off")
+	db := newSales(t, site)
+	db.exec("INSERT INTO sales VALUES ('a', 1)")
+	require.NoError(t, site.stopNode(syscall.SIGTERM))
+	db.direct(t, "postgres").exec(`UPDATE freshet_private.installation SET code_digest = 'another';
+		UPDATE pg_proc SET prosrc = 'BEGIN RAISE ''another release''; END' WHERE proname IN ('pending', 'plan_read') AND prosrc <> 'BEGIN END' AND prosqlbody IS NULL`)
+	require.NoError(t, site.startNode())
+	reader := db.proxied(t, "app")
+	reader.await(oracle("totals", salesQuery), "0")
+	reader.neverRebuilt()
+}
+
 func TestReadsStayRightWhenAStreamTablesColumnsSwapNames(t *testing.T) {
 	t.Parallel()
 	db := triggerSite(t).newDatabase(t)

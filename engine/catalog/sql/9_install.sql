@@ -19,5 +19,8 @@ BEGIN
     LOOP
         EXECUTE command;
     END LOOP;
+    -- Each stream table's way of being read follows the release. Its compiled program stays until the next build.
+    PERFORM freshet_private.define_pending(s) FROM freshet_private.stream_tables s
+    WHERE freshet_private.query_view(id) IS NOT NULL AND pg_has_role(freshet_private.owner_of(relation), 'USAGE');
     UPDATE freshet_private.installation SET format = new_format, code_digest = digest;
 END $$;

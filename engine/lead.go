@@ -18,9 +18,9 @@ import (
 	"freshet/engine/wake"
 )
 
+var restarts = wake.Backoff{First: 20 * time.Millisecond, Last: 500 * time.Millisecond}
+
 const (
-	firstRestart = 20 * time.Millisecond
-	lastRestart  = 500 * time.Millisecond
 	// discoverInterval is how long a restored database that no client opens goes unnoticed.
 	discoverInterval = time.Minute
 	handoverNotice   = 600 * time.Millisecond
@@ -56,7 +56,7 @@ func (e *Engine) Lead(ctx context.Context, term catalog.Term) {
 	for ctx.Err() == nil {
 		pause := discoverInterval
 		if err := e.discover(ctx); err != nil {
-			pause = lastRestart
+			pause = restarts.Last
 		}
 		_ = wake.After(ctx, pause)
 	}
@@ -134,7 +134,7 @@ func (e *Engine) discover(ctx context.Context) error {
 
 func (e *Engine) keepWorking(ctx context.Context, db *database, term catalog.Term) {
 	defer db.refusal.Store(nil)
-	reported, pause := "", firstRestart
+	reported, pause := "", restarts.First
 	for {
 		started := time.Now()
 		err := e.work(ctx, db, term)
@@ -144,19 +144,19 @@ func (e *Engine) keepWorking(ctx context.Context, db *database, term catalog.Ter
 		} else if ctx.Err() != nil {
 			return
 		}
-		if time.Since(started) > lastRestart {
-			reported, pause = "", firstRestart
+		if time.Since(started) > restarts.Last {
+			reported, pause = "", restarts.First
 		}
 		if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && catalog.IsTaken(err) {
 			db.refusal.Store(refusal)
 		}
 		// A first failure is usually a change of leader or a restart of Postgres, which is logged as such.
-		if pause == lastRestart && e.upstream.lostFor() == 0 && err.Error() != reported {
+		if pause == restarts.Last && e.upstream.lostFor() == 0 && err.Error() != reported {
 			reported = err.Error()
 			e.log.Error("cannot maintain stream tables; retrying", "database", db.name, "error", err)
 		}
 		_ = wake.After(ctx, pause)
-		pause = min(2*pause, lastRestart)
+		pause = restarts.Next(pause)
 	}
 }
 

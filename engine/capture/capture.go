@@ -55,8 +55,8 @@ type Capture struct {
 	followDue           wake.Signal
 	// hurried has the stream confirm each position as soon as it may.
 	hurried atomic.Bool
-	// Backlogged is told of the stream tables whose sources have changes in their buffers. Set it before Run.
-	Backlogged func(tables []int32)
+	// Backlogged is told the OIDs of the stream tables whose sources have changes in their buffers. Set it before Run.
+	Backlogged func(tables []uint32)
 }
 
 // New checks that the server allows a mode, and adopts it.
@@ -77,15 +77,19 @@ func New(ctx context.Context, leader *catalog.Leader, mode Mode, fenceWaits func
 	return c, leader.Call(ctx, nil, "SELECT freshet_private.adopt_mode($1)", mode)
 }
 
+const choreInterval = 500 * time.Millisecond
+
 // Run captures and trims until ctx is done or the leader is deposed.
 func (c *Capture) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.keepStreaming(ctx) })
-	group.Go(func() error { return c.keepTrimming(ctx) })
-	group.Go(func() error {
-		return catalog.Chore{Name: "follow changes to sources", Interval: trimInterval, Rest: catalog.LongRest}.Repeat(ctx, c.log, c.review)
-	})
-	group.Go(func() error { return c.followOnRequest(ctx) })
+	for _, chore := range []catalog.Chore{
+		{Name: "trim change buffers", Run: (&trimmer{c, map[int32]consumption{}}).trim, Interval: choreInterval},
+		{Name: "release sources", Run: c.release, Interval: choreInterval, Rest: catalog.LongRest},
+		{Name: "follow partitions", Run: c.followAll, Interval: choreInterval, Rest: catalog.LongRest, Due: c.followDue},
+	} {
+		group.Go(func() error { return c.leader.Repeat(ctx, c.log, chore) })
+	}
 	return group.Wait()
 }
 
@@ -94,6 +98,9 @@ func (c *Capture) ExpectReader() {
 	c.flushDue.Send()
 	c.streamDue.Send()
 }
+
+// ExpectRefresh says that a client may be about to wait for some source's partitions to be followed.
+func (c *Capture) ExpectRefresh() { c.followDue.Send() }
 
 // Cover captures every change to a stream table's sources from now on, and then calls consume.
 func (c *Capture) Cover(ctx context.Context, table int32, consume func() error) error {

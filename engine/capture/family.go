@@ -29,6 +29,8 @@ func (c *Capture) Follow(ctx context.Context, table int32) error {
 	return err
 }
 
+func (c *Capture) followAll(ctx context.Context) error { return c.Follow(ctx, 0) }
+
 func (c *Capture) followFamily(ctx context.Context, source int32) error {
 	c.following.Lock()
 	defer c.following.Unlock()

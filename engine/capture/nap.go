@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"syscall"
@@ -16,14 +17,14 @@ const (
 	napBytes = 64 << 10
 )
 
-func (s *stream) nap() error {
+func (s *stream) nap(ctx context.Context) error {
 	if err := s.wakeAfter(napBytes); err != nil {
 		return err
 	}
-	select {
-	case <-s.capture.streamDue:
+	if alerted, err := s.capture.streamDue.Within(ctx, napSpell); err != nil {
+		return err
+	} else if alerted {
 		s.alertUntil = time.Now().Add(alertSpell)
-	case <-time.After(napSpell):
 	}
 	return s.wakeAfter(1)
 }

@@ -15,12 +15,10 @@ import (
 	"freshet/engine/wake"
 )
 
-const (
-	firstRetry = 10 * time.Millisecond
-	lastRetry  = time.Second
-	// reportAfter is how long the stream may keep failing before builds that wait for it fail too.
-	reportAfter = 3 * time.Second
-)
+var retries = wake.Backoff{First: 10 * time.Millisecond, Last: time.Second}
+
+// reportAfter is how long the stream may keep failing before builds that wait for it fail too.
+const reportAfter = 3 * time.Second
 
 // textSettings pin how values are printed by the stream and read by COPY. SQL_ASCII converts nothing.
 var textSettings = map[string]string{
@@ -31,7 +29,7 @@ var textSettings = map[string]string{
 // keepStreaming holds a slot and streams from it whenever some source is captured from WAL.
 func (c *Capture) keepStreaming(ctx context.Context) error {
 	markersUntil := unstorable{}
-	retry, failingSince := firstRetry, time.Now()
+	retry, failingSince := retries.First, time.Now()
 	for {
 		err := c.streamWhileNeeded(ctx, markersUntil)
 		if ctx.Err() != nil || catalog.IsDeposed(err) {
@@ -39,7 +37,7 @@ func (c *Capture) keepStreaming(ctx context.Context) error {
 		}
 		if state := c.state.Load(); err == nil || state != nil && *state == nil {
 			c.state.Store(nil)
-			retry, failingSince = firstRetry, time.Now()
+			retry, failingSince = retries.First, time.Now()
 		}
 		if err == nil {
 			continue
@@ -48,7 +46,7 @@ func (c *Capture) keepStreaming(ctx context.Context) error {
 		if failure, ok := errors.AsType[*pgconn.PgError](err); ok && isDataError(err) {
 			err = errors.New("a buffer refused a row with SQLSTATE " + failure.Code)
 		}
-		if !catalog.IsTransient(err) || retry == lastRetry {
+		if !catalog.IsTransient(err) || retry == retries.Last {
 			c.log.Warn("WAL capture stopped and will resume", "error", err)
 		}
 		if time.Since(failingSince) > reportAfter {
@@ -57,7 +55,7 @@ func (c *Capture) keepStreaming(ctx context.Context) error {
 		if err := wake.After(ctx, retry); err != nil {
 			return err
 		}
-		retry = min(2*retry, lastRetry)
+		retry = retries.Next(retry)
 	}
 }
 
@@ -96,10 +94,8 @@ func (c *Capture) streamWhileNeeded(ctx context.Context, markersUntil unstorable
 
 func (c *Capture) awaitLayouts(ctx context.Context, some bool) error {
 	for (len(*c.layouts.Load()) > 0) != some {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-c.layoutsChanged:
+		if err := c.layoutsChanged.Await(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -158,51 +154,4 @@ func (c *Capture) connect(ctx context.Context, settings map[string]string) (*pgc
 		context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })
 	}
 	return conn, err
-}
-
-const (
-	eagerFlushPoll = 100 * time.Microsecond
-	lazyFlushPoll  = 50 * time.Millisecond
-	// flushingReaders is the first version in which a reader can flush its own fence message.
-	flushingReaders = 170000
-)
-
-// flushForReaders flushes WAL for readers at the fence. It looks often after word of a reader, and ever less often.
-func (c *Capture) flushForReaders(ctx context.Context) error {
-	var version int
-	if err := c.leader.Pool.QueryRow(ctx, "SELECT current_setting('server_version_num')::int").Scan(&version); err != nil || version >= flushingReaders {
-		return err
-	}
-	conn, err := c.connect(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if _, err := conn.Prepare(ctx, "flush", "SELECT freshet_private.flush_for_readers()", nil); err != nil {
-		return err
-	}
-	for pause := lazyFlushPoll; ; pause = min(pause+pause/4, lazyFlushPoll) {
-		if pause < time.Millisecond {
-			// Timers are too coarse here, and the round trip is pause enough.
-			select {
-			case <-c.flushDue:
-				pause = eagerFlushPoll
-			default:
-			}
-		} else {
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-c.flushDue:
-				pause = eagerFlushPoll
-			case <-time.After(pause):
-			}
-		}
-		result := conn.ExecPrepared(context.Background(), "flush", nil, nil, nil).Read()
-		if result.Err != nil {
-			return result.Err
-		}
-		if string(result.Rows[0][0]) == "t" {
-			pause = time.Millisecond
-		}
-	}
 }

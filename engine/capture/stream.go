@@ -117,7 +117,7 @@ func (s *stream) run(ctx context.Context) error {
 			err = s.report(ctx)
 		}
 		if err == nil && drained && !s.decoder.inTransaction && s.batch.hasRows() && now.After(s.alertUntil) {
-			err = s.nap()
+			err = s.nap(ctx)
 		}
 		if err != nil {
 			return err

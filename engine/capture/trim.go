@@ -2,19 +2,16 @@ package capture
 
 import (
 	"context"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"freshet/engine/catalog"
 )
 
-const trimInterval = 500 * time.Millisecond
-
 // consumption is the frontiers of a source's consumers, as one snapshot saw them.
 type consumption struct {
 	Source    int32
-	Consumers []int32
+	Consumers []uint32
 	// Frontiers is empty if nothing consumes the source.
 	Frontiers []string
 	// Loading is set while some consumer is being loaded, and so may come to need any row.
@@ -27,20 +24,9 @@ type consumption struct {
 type trimmer struct {
 	*Capture
 	waiting map[int32]consumption
-	// quietAt is a snapshot on which every buffer was empty.
-	quietAt string
-}
-
-func (c *Capture) keepTrimming(ctx context.Context) error {
-	t := &trimmer{Capture: c, waiting: map[int32]consumption{}}
-	return catalog.Chore{Name: "trim change buffers", Interval: trimInterval}.Repeat(ctx, c.log, t.trim)
 }
 
 func (c *trimmer) trim(ctx context.Context) error {
-	var snapshot string
-	if err := c.leader.Pool.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&snapshot); err != nil || snapshot == c.quietAt {
-		return err
-	}
 	for source, earlier := range c.waiting {
 		var trimmed bool
 		err := c.leader.Call(ctx, catalog.Into(&trimmed), "SELECT freshet_private.trim($1, $2::text[]::pg_snapshot[], $3::text::xid8)", source, earlier.Frontiers, earlier.SeenAt)
@@ -55,9 +41,6 @@ func (c *trimmer) trim(ctx context.Context) error {
 	current, err := pgx.CollectRows(rows, pgx.RowToStructByPos[consumption])
 	if err != nil {
 		return err
-	}
-	if len(current) == 0 {
-		c.quietAt = snapshot
 	}
 	for _, source := range current {
 		c.Backlogged(source.Consumers)

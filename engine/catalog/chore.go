@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"freshet/engine/wake"
@@ -14,34 +15,75 @@ const (
 	// A run that takes up to quickRun earns no rest, and none earns more than longestRest.
 	quickRun    = 25 * time.Millisecond
 	longestRest = 30 * time.Second
+	// Once nothing has been written for quietAfter, runs are quietPause apart, and quietRest times as long as they take.
+	quietAfter = 5 * time.Second
+	quietPause = 10 * time.Second
+	quietRest  = 2000
+	// duePause keeps a stream of signals from having a chore run all the time.
+	duePause = 50 * time.Millisecond
 )
 
 // Chore is upkeep that the leader repeats.
 type Chore struct {
 	Name     string
+	Run      func(context.Context) error
 	Interval time.Duration
 	// Rest is how many times as long as its runs take the pause is, if that is more than Interval.
 	Rest int
+	// Due starts a run ahead of time.
+	Due wake.Signal
+	// Restless is set if work can arise while nothing is written.
+	Restless bool
 }
 
 // Repeat returns when ctx is done or the leader is deposed. Other failures are logged.
-func (c Chore) Repeat(ctx context.Context, log *slog.Logger, run func(context.Context) error) error {
+func (l *Leader) Repeat(ctx context.Context, log *slog.Logger, chore Chore) error {
 	// The quickest of the last runs counts, since one that found work or met a lock says little of the next.
 	var recent [4]time.Duration
-	for round := 0; ; round++ {
-		pause := c.Interval
-		if usual := min(recent[0], recent[1], recent[2], recent[3]); usual > quickRun {
-			pause = min(max(pause, time.Duration(c.Rest)*usual), longestRest)
+	var ranAt time.Time
+	reported := ""
+	for runs := 0; ; {
+		usual, pause := slices.Min(recent[:]), chore.Interval
+		if usual > quickRun {
+			pause = min(max(pause, time.Duration(chore.Rest)*usual), longestRest)
 		}
-		if err := wake.After(ctx, pause); err != nil {
+		due, err := chore.Due.Within(ctx, pause)
+		if err != nil {
 			return err
 		}
-		started := time.Now()
-		if err := run(ctx); IsDeposed(err) {
-			return err
-		} else if err != nil && !IsTransient(err) && ctx.Err() == nil {
-			log.Warn("cannot "+c.Name, "error", err)
+		if !due && !chore.Restless && time.Since(ranAt) < max(quietPause, quietRest*usual) && l.IsQuietSince(ctx, ranAt.Add(-quietAfter)) {
+			continue
 		}
-		recent[round%len(recent)] = time.Since(started)
+		ranAt = time.Now()
+		if err := chore.Run(ctx); IsDeposed(err) {
+			return err
+		} else if err == nil {
+			reported = ""
+		} else if !IsTransient(err) && ctx.Err() == nil && err.Error() != reported {
+			reported = err.Error()
+			log.Warn("cannot "+chore.Name, "error", err)
+		}
+		recent[runs%len(recent)] = time.Since(ranAt)
+		if runs++; due {
+			_ = wake.After(ctx, duePause) // the next wait fails too
+		}
 	}
+}
+
+// sighting is a snapshot, and when the leader first saw it.
+type sighting struct {
+	snapshot string
+	at       time.Time
+}
+
+// IsQuietSince reports whether no transaction that writes has ended on the server since a time.
+func (l *Leader) IsQuietSince(ctx context.Context, since time.Time) bool {
+	var snapshot string
+	err := l.Pool.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&snapshot)
+	last := l.lastWrite.Load()
+	if err != nil || last == nil || last.snapshot != snapshot {
+		l.lastWrite.Store(&sighting{snapshot, time.Now()})
+		return false
+	}
+	return last.at.Before(since)
 }

@@ -82,10 +82,6 @@ func (d *Directory) Run(ctx context.Context, connect func(context.Context) (*pgx
 			d.trustUntil(time.Now().Add(barredPause + lease))
 		}
 		markReady()
-		select {
-		case <-ctx.Done():
-		case <-d.expecting:
-		case <-time.After(pause):
-		}
+		_, _ = d.expecting.Within(ctx, pause)
 	}
 }

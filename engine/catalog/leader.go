@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -45,7 +46,8 @@ type Leader struct {
 
 	term Term
 	// control shows that the claim is alive, and hears of changes to the catalog.
-	control *pgx.Conn
+	control   *pgx.Conn
+	lastWrite atomic.Pointer[sighting]
 }
 
 // Claim takes over a database from any earlier leader, and brings its catalog to this release's.

@@ -18,9 +18,10 @@ const (
 	// maxRuns is how many pipelines run at once.
 	maxRuns = 2
 	// writerPoll is how often a pipeline that waits for open transactions looks again.
-	writerPoll        = 100 * time.Millisecond
-	lastPipelineRetry = time.Minute
+	writerPoll = 100 * time.Millisecond
 )
+
+var pipelineRetries = wake.Backoff{First: 100 * time.Millisecond, Last: time.Minute}
 
 // pipelines keeps a goroutine for each scheduled pipeline of a database.
 type pipelines struct {
@@ -64,10 +65,8 @@ func (p *pipelines) run(ctx context.Context) error {
 			for _, stop := range gone {
 				stop()
 			}
-			select {
-			case <-p.changed:
-			case <-ctx.Done():
-				return ctx.Err()
+			if err := p.changed.Await(ctx); err != nil {
+				return err
 			}
 		}
 	})
@@ -88,7 +87,7 @@ func (p *pipelines) keep(ctx context.Context, job scheduledPipeline) error {
 			if retry == 0 && !catalog.IsTransient(err) && ctx.Err() == nil {
 				p.log.Warn("pipeline failed", "pipeline", job.Name, "error", err)
 			}
-			retry = min(max(2*retry, firstRetry), lastPipelineRetry)
+			retry = pipelineRetries.Next(retry)
 			due = time.Now().Add(retry)
 			continue
 		case outcome == pipeline.Waiting:

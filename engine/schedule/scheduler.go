@@ -36,7 +36,6 @@ type Scheduler struct {
 	mutex sync.Mutex
 	// tables is keyed by the OID of the stream table.
 	tables map[uint32]*timetable
-	byID   map[int32]*timetable
 	visits int
 }
 
@@ -59,11 +58,11 @@ func (s *Scheduler) NoteRead(relation uint32) {
 }
 
 // NoteChanges says that some tables have changes in their buffers.
-func (s *Scheduler) NoteChanges(ids []int32) {
+func (s *Scheduler) NoteChanges(relations []uint32) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	for _, id := range ids {
-		if table := s.byID[id]; table != nil && table.dormant {
+	for _, relation := range relations {
+		if table := s.tables[relation]; table != nil && table.dormant {
 			table.dormant = false
 			s.changed.Send()
 		}
@@ -78,27 +77,21 @@ func (s *Scheduler) Run(ctx context.Context) error {
 			if err := s.reload(ctx); err != nil {
 				return err
 			}
-			select {
-			case <-s.refresher.Leader.Changed:
-				s.pipelines.changed.Send()
-			case <-ctx.Done():
-				return ctx.Err()
+			if err := s.refresher.Leader.Changed.Await(ctx); err != nil {
+				return err
 			}
+			s.pipelines.changed.Send()
 		}
 	})
 	group.Go(func() error { return s.pipelines.run(ctx) })
-	group.Go(func() error {
-		return catalog.Chore{Name: "vacuum", Interval: upkeepInterval}.Repeat(ctx, s.log, s.refresher.Vacuum)
-	})
-	group.Go(func() error {
-		return catalog.Chore{Name: "tidy up", Interval: upkeepInterval, Rest: catalog.LongRest}.Repeat(ctx, s.log, s.tidy)
-	})
+	for _, chore := range []catalog.Chore{
+		{Name: "vacuum", Run: s.refresher.Vacuum, Interval: upkeepInterval},
+		{Name: "tidy up", Run: s.tidy, Interval: upkeepInterval, Rest: catalog.LongRest},
+	} {
+		group.Go(func() error { return s.refresher.Leader.Repeat(ctx, s.log, chore) })
+	}
 	for ctx.Err() == nil {
-		select {
-		case <-time.After(s.dispatch(ctx, group)):
-		case <-s.changed:
-		case <-ctx.Done():
-		}
+		_, _ = s.changed.Within(ctx, s.dispatch(ctx, group))
 	}
 	return group.Wait()
 }
@@ -112,14 +105,14 @@ func (s *Scheduler) reload(ctx context.Context) error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	known := s.tables
-	s.tables, s.byID = map[uint32]*timetable{}, map[int32]*timetable{}
+	s.tables = map[uint32]*timetable{}
 	for _, fresh := range definitions {
 		table := known[fresh.Relation]
 		if table == nil || table.ID != fresh.ID {
 			table = &timetable{}
 		}
 		table.redefine(fresh)
-		s.tables[fresh.Relation], s.byID[fresh.ID] = table, table
+		s.tables[fresh.Relation] = table
 	}
 	s.changed.Send()
 	return nil

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/robfig/cron/v3"
+
+	"freshet/engine/wake"
 )
 
 const (
@@ -17,12 +19,12 @@ const (
 	readInterval = 10 * time.Millisecond
 	restFactor   = 2
 	// useSpell is how long after that its refreshes still favour readers.
-	useSpell   = 5 * time.Minute
-	firstRetry = 100 * time.Millisecond
-	lastRetry  = 5 * time.Second
+	useSpell = 5 * time.Minute
 	// lookShare is what each dormant table adds to the time between two looks at one, so that many cost no more than a few.
 	lookShare = 250 * time.Millisecond
 )
+
+var refreshRetries = wake.Backoff{First: 100 * time.Millisecond, Last: 5 * time.Second}
 
 // cadence is a schedule as the catalog gives it.
 type cadence struct {
@@ -120,7 +122,7 @@ func (t *timetable) visited(started time.Time, threshold int, idle, failed bool)
 	t.busy, t.lastVisit, t.dormant = false, time.Now(), idle && !t.Restless
 	t.lastTook = t.lastVisit.Sub(started)
 	if failed {
-		t.retry = min(max(2*t.retry, firstRetry), lastRetry)
+		t.retry = refreshRetries.Next(t.retry)
 		return
 	}
 	if t.retry = 0; threshold == 1 {

@@ -23,7 +23,7 @@ func TestTheNextVisit(t *testing.T) {
 		"a table that is being read":      {definition: hourly, read: true, wait: readInterval, threshold: 1},
 		"dormant among many":              {definition: definition{cadence: cadence{Interval: new(time.Second)}}, dormant: true, wait: 1000 * lookShare, threshold: 1},
 		"dormant, and being read":         {definition: hourly, dormant: true, read: true, wait: readInterval, threshold: 1},
-		"a failing table":                 {definition: hourly, retry: lastRetry, wait: lastRetry, threshold: 1},
+		"a failing table":                 {definition: hourly, retry: refreshRetries.Last, wait: refreshRetries.Last, threshold: 1},
 		"manual, even while it is read":   {definition: definition{cadence: cadence{Schedule: "manual"}, RealTime: true}, read: true, wait: lookInterval},
 	} {
 		c.Loaded, c.Refreshed = true, now

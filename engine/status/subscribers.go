@@ -17,7 +17,7 @@ func WatchSubscribers(ctx context.Context, leader *catalog.Leader, limit int64, 
 		return err
 	}
 	var known []string
-	return catalog.Chore{Name: "look at subscribers", Interval: subscriberInterval}.Repeat(ctx, log, func(ctx context.Context) error {
+	look := func(ctx context.Context) error {
 		var lagging []string
 		if err := leader.Pool.QueryRow(ctx, "SELECT array_agg(slot::text) FROM freshet_private.subscribers WHERE lagging").Scan(&lagging); err != nil {
 			return err
@@ -31,5 +31,6 @@ func WatchSubscribers(ctx context.Context, leader *catalog.Leader, limit int64, 
 		}
 		known = lagging
 		return nil
-	})
+	}
+	return leader.Repeat(ctx, log, catalog.Chore{Name: "look at subscribers", Run: look, Interval: subscriberInterval, Restless: true})
 }

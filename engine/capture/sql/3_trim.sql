@@ -18,7 +18,7 @@ END $$;
 
 -- The consumers of each buffer that holds changes. One without a frontier will be loaded from a snapshot later than floor, unless that is under way.
 CREATE OR REPLACE FUNCTION freshet_private.consumption()
-RETURNS TABLE (source int, consumers int[], frontiers text[], loading boolean, seen_at text)
+RETURNS TABLE (source int, consumers oid[], frontiers text[], loading boolean, seen_at text)
 LANGUAGE plpgsql AS $$
 DECLARE
     floor CONSTANT pg_snapshot := (SELECT pg_current_snapshot());
@@ -28,12 +28,12 @@ BEGIN
         busy := ARRAY(SELECT key FROM freshet_private.advisory_locks('table'));
     END IF;
     RETURN QUERY
-    SELECT s.id, array_remove(array_agg(p.id), NULL), coalesce(array_agg(coalesce(p.frontier, floor)::text) FILTER (WHERE p.id IS NOT NULL), '{}'),
+    SELECT s.id, array_remove(array_agg(t.relation::oid), NULL), coalesce(array_agg(coalesce(p.frontier, floor)::text) FILTER (WHERE p.id IS NOT NULL), '{}'),
            bool_or(p.id IS NOT NULL AND p.frontier IS NULL AND (p.id = ANY (busy)) IS NOT FALSE),
            pg_snapshot_xmax(pg_current_snapshot())::text
     FROM freshet_private.sources s
     LEFT JOIN freshet_private.consumers c ON c.source = s.id
-    LEFT JOIN freshet_private.progress p ON p.id = c.id
+    LEFT JOIN (freshet_private.stream_tables t JOIN freshet_private.progress p USING (id)) ON p.id = c.id
     WHERE freshet_private.holds_changes(s.id)
     GROUP BY s.id;
 END $$;

@@ -1,0 +1,43 @@
+package capture
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	eagerFlushPoll = 100 * time.Microsecond
+	lazyFlushPoll  = 50 * time.Millisecond
+	// flushingReaders is the first version in which a reader can flush its own fence message.
+	flushingReaders = 170000
+)
+
+// flushForReaders flushes WAL for readers at the fence. It looks often after word of a reader, and ever less often.
+func (c *Capture) flushForReaders(ctx context.Context) error {
+	var version int
+	if err := c.leader.Pool.QueryRow(ctx, "SELECT current_setting('server_version_num')::int").Scan(&version); err != nil || version >= flushingReaders {
+		return err
+	}
+	conn, err := c.connect(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if _, err := conn.Prepare(ctx, "flush", "SELECT freshet_private.flush_for_readers()", nil); err != nil {
+		return err
+	}
+	for pause := lazyFlushPoll; ; pause = min(pause+pause/4, lazyFlushPoll) {
+		// Timers are too coarse for less than a millisecond, and the round trip is pause enough.
+		if due, err := c.flushDue.Within(ctx, pause.Truncate(time.Millisecond)); err != nil {
+			return err
+		} else if due {
+			pause = eagerFlushPoll
+		}
+		result := conn.ExecPrepared(context.Background(), "flush", nil, nil, nil).Read()
+		if result.Err != nil {
+			return result.Err
+		}
+		if string(result.Rows[0][0]) == "t" {
+			pause = time.Millisecond
+		}
+	}
+}

@@ -34,7 +34,7 @@ test-install:
 
 # The clients get one core's worth of threads, so that their scheduler does not spin against the server.
 bench:
-	$(POSTGRES) PATH="$$PATH:/usr/sbin" go test -v -run='^$$' -bench='$(BENCH)' -benchtime=1x -cpu=1 -timeout=3h ./integration
+	$(POSTGRES) PATH="$$PATH:/usr/sbin" go test -v -run='^$$' -bench='$(BENCH)' -benchtime=1x -cpu=1 -timeout=3h ./integration $(TESTFLAGS)
 
 lint:
 	go vet ./...

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 )
+
+var benchOrders = flag.Int("orders", 1_000_000, "the size of the shop in benchmarks of reads and writes, with a hundred orders for each customer")
 
 // benchSettings leave Postgres its defaults but for memory to hold the data and room for its WAL.
 var benchSettings = []string{"shared_buffers=4GB", "max_wal_size=16GB", "checkpoint_timeout=1h"}
@@ -91,7 +94,7 @@ func (c *client) once(sql string) float64 {
 
 // pgbench runs prepared scripts, each with its weight, for some seconds, and returns thousands of transactions a second.
 func (db *database) pgbench(b *testing.B, address string, clients, seconds int, scripts map[string]int, more ...string) float64 {
-	args := append([]string{"-n", "-M", "prepared", "-c", fmt.Sprint(clients), "-T", fmt.Sprint(seconds)}, more...)
+	args := append([]string{"-n", "-M", "prepared", "-c", fmt.Sprint(clients), "-T", fmt.Sprint(seconds), "-D", fmt.Sprint("orders=", *benchOrders)}, more...)
 	for script, weight := range scripts {
 		path := filepath.Join(b.TempDir(), "script")
 		require.NoError(b, os.WriteFile(path, []byte(script+";\n"), 0o600))

@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// BenchmarkRealTimeRead reads the README's stream table over a million orders, with default options.
+// BenchmarkRealTimeRead reads the README's stream table, with default options.
 func BenchmarkRealTimeRead(b *testing.B) {
 	for _, capture := range captureLevels {
 		b.Run(capture[0], func(b *testing.B) {
 			db := benchSite(b, capture[1]).newDatabase(b)
-			shop := newShop(db, 1_000_000)
+			shop := newShop(db, *benchOrders)
 			db.exec("CREATE STREAM TABLE totals AS " + totalsQuery)
 			read := func() { db.exec("SELECT * FROM totals") }
 			idle := sample(time.Second, time.Millisecond, read)
@@ -44,16 +44,16 @@ func BenchmarkRealTimeRead(b *testing.B) {
 
 const spendQuery = "SELECT customer, count(*), sum(amount) FROM orders GROUP BY 1"
 
-// BenchmarkPointReads looks up one of 10,000 customers by an index.
+// BenchmarkPointReads looks up one customer by an index.
 func BenchmarkPointReads(b *testing.B) {
 	for _, capture := range captureLevels {
 		b.Run(capture[0], func(b *testing.B) {
 			db := benchSite(b, capture[1]).newDatabase(b)
-			shop := newShop(db, 1_000_000)
+			shop := newShop(db, *benchOrders)
 			db.exec("CREATE STREAM TABLE spend AS " + spendQuery + "; CREATE STREAM TABLE stored WITH (materialized_only = true) AS " + spendQuery)
 			db.exec("CREATE TABLE plain AS TABLE spend; CREATE INDEX ON spend (customer); CREATE INDEX ON stored (customer); CREATE INDEX ON plain (customer); ANALYZE plain")
 			rate := func(table string, clients, seconds int) float64 {
-				return db.pgbench(b, db.site.listen, clients, seconds, map[string]int{"\\set c random(1, 10000)\nSELECT * FROM " + table + " WHERE customer = :c": 1})
+				return db.pgbench(b, db.site.listen, clients, seconds, map[string]int{"\\set c random(1, :orders / 100)\nSELECT * FROM " + table + " WHERE customer = :c": 1})
 			}
 			rates := map[string]timings{}
 			for range 3 {
@@ -70,17 +70,17 @@ func BenchmarkPointReads(b *testing.B) {
 	}
 }
 
-// BenchmarkScans reads a stream table of a million rows with a hundred changes pending.
+// BenchmarkScans reads a stream table of all orders with a hundred changes pending.
 func BenchmarkScans(b *testing.B) {
 	db := benchSite(b, "logical").newDatabase(b)
-	newShop(db, 1_000_000)
+	newShop(db, *benchOrders)
 	db.stream("large", "SELECT id, customer, amount FROM orders")
 	db.exec("CREATE TABLE plain AS TABLE large; CREATE INDEX ON plain (amount); CREATE INDEX ON plain (customer); CREATE INDEX ON large (amount); CREATE INDEX ON large (customer)")
 	db.exec("VACUUM ANALYZE plain, large")
-	db.exec("UPDATE orders SET amount = amount + 1 WHERE id % 20000 = 0")
-	db.exec("SELECT count(*) FROM large") // waits until capture has read past all that loading
+	db.exec(fmt.Sprintf("UPDATE orders SET amount = amount + 1 WHERE id %% %d = 0", *benchOrders/50))
+	db.exec("SET freshet.max_wait = '10min'; SELECT count(*) FROM large") // waits until capture has read past all that loading
 	for _, read := range [][3]string{
-		{"Top 10 of 1M rows, 100 changes pending", "SELECT * FROM %s ORDER BY amount LIMIT 10", "large_amount_idx"},
+		{"Top 10 of all orders, 100 changes pending", "SELECT * FROM %s ORDER BY amount LIMIT 10", "large_amount_idx"},
 		{"  index join", "SELECT sum(amount) FROM %s JOIN customers c ON c.id = customer WHERE c.id = 7", "large_customer_idx"},
 		{"  all rows to the client", "COPY (TABLE %s) TO STDOUT", "Seq Scan"},
 		{"  sum of all rows", "SELECT sum(amount) FROM %s", "Seq Scan"},
@@ -93,6 +93,11 @@ func BenchmarkScans(b *testing.B) {
 		}
 		record(b, read[0], median("large"), "a plain table", median("plain"), "ms")
 	}
+	db.exec("REFRESH STREAM TABLE large")
+	sum := func(table string) float64 {
+		return sample(1500*time.Millisecond, 0, func() { db.exec("SELECT sum(amount) FROM " + table) }).median()
+	}
+	record(b, "  with nothing pending", sum("large"), "a plain table", sum("plain"), "ms")
 }
 
 // BenchmarkDashboard reads an hourly rollup of 1,000 devices while 2,500 rows a second arrive in the open bucket.

@@ -96,8 +96,8 @@ func BenchmarkIdleTables(b *testing.B) {
 	record(b, "Writers of 10 stream tables beside 1,000 idle ones", db.pgbench(b, site.server.Address, 8, 8, writes), "the 10 alone", alone, "k/s")
 
 	admin.exec("VACUUM ANALYZE")
-	time.Sleep(5 * time.Second)
-	const spell = 20 * time.Second
+	time.Sleep(90 * time.Second) // until autovacuum has been round
+	const spell = 60 * time.Second
 	sessions := admin.rows("SELECT pid FROM pg_stat_activity WHERE usename = 'service'")
 	used := func() (node, postgres float64) {
 		for _, pid := range sessions {
@@ -147,43 +147,4 @@ func BenchmarkSoak(b *testing.B) {
 	db.expect(oracle("totals", totalsQuery), "0")
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(stop())/soakSpell.Seconds(), "writes/s")
-}
-
-// BenchmarkFeatures logs the time of each other feature, at a small size and a large one.
-func BenchmarkFeatures(b *testing.B) {
-	b.ReportMetric(0, "ns/op")
-	for _, capture := range captureLevels {
-		site := benchSite(b, capture[1])
-		for _, size := range []struct{ partitions, rows int }{{3, 1000}, {300, 1_000_000}} {
-			db := site.newDatabase(b)
-			db.exec("SET freshet.on_fallback = 'recompute'; CREATE TABLE readings (id bigserial, at timestamptz, device int, value int) PARTITION BY RANGE (at); CREATE TABLE sums (n bigint)")
-			fill := func(n int) string {
-				return fmt.Sprintf("INSERT INTO readings (at, device, value) SELECT %s, n %% 100, n FROM generate_series(1, %d) n", day(n), size.rows/size.partitions)
-			}
-			for n := range size.partitions {
-				db.exec(newPartition(n) + "; " + fill(n))
-			}
-			db.exec("ANALYZE readings")
-			const refresh, read = "SELECT freshet.refresh_stream_table('daily')", "SELECT * FROM daily WHERE device = 7"
-			var line []string
-			for _, step := range [][3]string{
-				{"query", "", dailyQuery},
-				{"create", "", "SELECT freshet.create_stream_table('daily', $$" + dailyQuery + "$$, 'manual')"},
-				{"read", "CREATE INDEX ON daily (device); " + read, read},
-				{"live", "", "SELECT * FROM freshet.live(NULL::daily) WHERE device = 7"},
-				{"refresh", fill(0), refresh},
-				{"new partition", newPartition(size.partitions) + "; " + fill(size.partitions), refresh},
-				{"dropped partition", "DROP TABLE day1", refresh},
-				{"alerting refresh", "SELECT freshet.add_alert('a', 'daily', 'count > 0'), freshet.stream_table_to_publication('daily'); " + fill(0), refresh},
-				{"pipeline's command", "", "INSERT INTO sums SELECT sum(value) FROM readings WHERE id BETWEEN 0 AND 1e7::int"},
-				{"pipeline", "", "SELECT freshet.create_sequence_pipeline('p', 'readings', 'INSERT INTO sums SELECT sum(value) FROM readings WHERE id BETWEEN $1 AND $2')"},
-				{"idle pipeline", "", "CALL freshet.execute_pipeline('p')"},
-				{"drop", "", "DROP STREAM TABLE daily"},
-			} {
-				db.exec(step[1])
-				line = append(line, fmt.Sprintf("%s %.1f", step[0], db.once(step[2])))
-			}
-			b.Logf("%s, %d rows in %d partitions, ms: %s", capture[0], size.rows, size.partitions, strings.Join(line, ", "))
-		}
-	}
 }

@@ -7,10 +7,10 @@ import (
 
 // writeMix is shop.write for pgbench.
 var writeMix = map[string]int{
-	"\\set c random(1, 10000)\nINSERT INTO orders (customer, amount) VALUES (:c, 5)":                                           70,
-	"\\set c random(1, 10000)\n\\set o random(1, 1000000)\nUPDATE orders SET amount = amount + 1, customer = :c WHERE id = :o": 15,
-	"\\set o random(1, 1000000)\nDELETE FROM orders WHERE id = :o":                                                             5,
-	"\\set c random(1, 10000)\n\\set r random(0, 9)\nUPDATE customers SET region = concat('region ', :r::int) WHERE id = :c":   10,
+	"\\set c random(1, :orders / 100)\nINSERT INTO orders (customer, amount) VALUES (:c, 5)":                                           70,
+	"\\set c random(1, :orders / 100)\n\\set o random(1, :orders)\nUPDATE orders SET amount = amount + 1, customer = :c WHERE id = :o": 15,
+	"\\set o random(1, :orders)\nDELETE FROM orders WHERE id = :o":                                                                     5,
+	"\\set c random(1, :orders / 100)\n\\set r random(0, 9)\nUPDATE customers SET region = concat('region ', :r::int) WHERE id = :c":   10,
 }
 
 // BenchmarkWriters has eight writers run flat out while the README's table is kept fresh.
@@ -24,7 +24,7 @@ func BenchmarkWriters(b *testing.B) {
 	for _, capture := range captureLevels {
 		b.Run(capture[0], func(b *testing.B) {
 			db := benchSite(b, capture[1]).newDatabase(b)
-			newShop(db, 1_000_000)
+			newShop(db, *benchOrders)
 			bare := rate(db)
 			db.exec("CREATE STREAM TABLE totals AS " + totalsQuery)
 			rates[capture[0]] = rate(db)
@@ -34,7 +34,7 @@ func BenchmarkWriters(b *testing.B) {
 	}
 	b.Run("pg_ivm", func(b *testing.B) {
 		db := extensionSite(b, "pg_ivm", benchSettings...).newDatabase(b)
-		newShop(db, 1_000_000)
+		newShop(db, *benchOrders)
 		db.direct(b, "postgres").exec("CREATE EXTENSION pg_ivm; SELECT pgivm.create_immv('totals', $$" + totalsQuery + "$$)")
 		theirs := rate(db)
 		for _, capture := range captureLevels {
@@ -66,10 +66,10 @@ func BenchmarkCapture(b *testing.B) {
 // BenchmarkCreate gives the materialized view the index that a stream table has by itself.
 func BenchmarkCreate(b *testing.B) {
 	db := benchSite(b, "logical").newDatabase(b)
-	newShop(db, 1_000_000)
+	newShop(db, *benchOrders)
 	db.stream("first", "SELECT count(*) FROM customers")
 	for _, c := range [][3]string{
-		{"10 groups of a join", totalsQuery, "region"}, {"10,000 groups", spendQuery, "customer"}, {"1M rows", "SELECT id, customer, amount FROM orders", "id"},
+		{"10 groups of a join", totalsQuery, "region"}, {"a group for each customer", spendQuery, "customer"}, {"all orders", "SELECT id, customer, amount FROM orders", "id"},
 	} {
 		var ours, theirs timings
 		for range 3 {
@@ -84,7 +84,7 @@ func BenchmarkCreate(b *testing.B) {
 // BenchmarkAppendOnly refreshes extremes after a thousand inserts, and after the same rows are deleted, which reads their groups again.
 func BenchmarkAppendOnly(b *testing.B) {
 	db := benchSite(b, "replica").newDatabase(b)
-	newShop(db, 1_000_000)
+	newShop(db, *benchOrders)
 	db.stream("extremes", "SELECT customer, min(amount), max(amount) FROM orders GROUP BY 1")
 	var appended, deleted timings
 	for range 9 {

@@ -40,7 +40,7 @@ func features(partitions, rowsEach int) []feature {
 			midnight(fmt.Sprint(partitions, " + #")), fillDay(fmt.Sprint(partitions, " + #"), rowsEach)), refresh},
 		{"REFRESH, a dropped one", "DROP TABLE new#", refresh},
 		{"REFRESH, with an alert and published", "SELECT freshet.add_alert('a', 'daily0', 'count > 0'), freshet.stream_table_to_publication('daily0') WHERE # = 0; " + few, refresh},
-		{"A pipeline's command, 100 rows", few, summed + "currval('readings_id_seq') - 99 AND currval('readings_id_seq')"},
+		{"A pipeline's command, 100 rows", few, summed + "(SELECT lastval()) - 99 AND (SELECT lastval())"},
 		{"  as a sequence pipeline", "SELECT freshet.create_sequence_pipeline('ids', 'readings', '" + summed + "$1 AND $2', schedule => NULL) WHERE # = 0; " + few, "CALL freshet.execute_pipeline('ids')"},
 		{"  with nothing to do", "", "CALL freshet.execute_pipeline('ids')"},
 		{"A new time pipeline, 100 intervals", "", `SELECT freshet.create_time_interval_pipeline('hours#', '1 hour', 'INSERT INTO sums SELECT 1 WHERE $1 < $2',

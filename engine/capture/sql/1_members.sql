@@ -21,11 +21,13 @@ RETURN source.is_family OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = sour
 
 -- Publishing these under REPLICA IDENTITY FULL would hide columns from us or make updates fail, or the rows are unsafe to parse.
 CREATE OR REPLACE FUNCTION freshet_private.wal_can_cover(relation oid) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND NOT attisdropped
-                      AND (attgenerated <> '' OR freshet_private.input_runs_code(atttypid)))
-   AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prattrs IS NOT NULL
-                      AND (prrelid = relation OR prrelid IN (SELECT pg_partition_ancestors(relation))));
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND NOT attisdropped
+                          AND (attgenerated <> '' OR freshet_private.input_runs_code(atttypid)))
+       AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prattrs IS NOT NULL
+                          AND (prrelid = relation OR prrelid IN (SELECT pg_partition_ancestors(relation))));
+END $$;
 
 -- A waiting lock queues the application behind it, so we give up quickly and try again later. The first
 -- lock holds up no reader or writer, and waits long enough for autovacuum to yield.
@@ -50,17 +52,19 @@ END;
 
 -- Changes whenever capture of a member may have had a gap, or a child has been attached anew.
 CREATE OR REPLACE FUNCTION freshet_private.member_seal(member freshet_private.members) RETURNS text
-LANGUAGE sql STABLE
-RETURN concat_ws(';', member.relation::oid, (SELECT relpersistence FROM pg_class WHERE oid = member.relation),
-    (SELECT sum(xmin::text::bigint) FROM pg_inherits
-     WHERE member.is_child AND inhrelid = ANY (member.relation::oid || ARRAY(SELECT pg_partition_ancestors(member.relation)::oid))),
-    CASE member.capture
-    WHEN 'wal' THEN concat_ws(';', freshet_private.wal_can_cover(member.relation),
-        (SELECT relreplident FROM pg_class WHERE oid = member.relation),
-        (SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
-         WHERE r.prrelid = member.relation AND p.pubname = 'freshet'))
-    ELSE (SELECT sum(version) FROM freshet_private.triggers_of(member))::text
-    END);
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN concat_ws(';', member.relation::oid, (SELECT relpersistence FROM pg_class WHERE oid = member.relation),
+        (SELECT sum(xmin::text::bigint) FROM pg_inherits
+         WHERE member.is_child AND inhrelid = ANY (member.relation::oid || ARRAY(SELECT pg_partition_ancestors(member.relation)::oid))),
+        CASE member.capture
+        WHEN 'wal' THEN concat_ws(';', freshet_private.wal_can_cover(member.relation),
+            (SELECT relreplident FROM pg_class WHERE oid = member.relation),
+            (SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+             WHERE r.prrelid = member.relation AND p.pubname = 'freshet'))
+        ELSE (SELECT sum(version) FROM freshet_private.triggers_of(member))::text
+        END);
+END $$;
 
 -- The values that a member's markers have in the time column, in a form that each type of time reads.
 CREATE OR REPLACE FUNCTION freshet_private.marker_times(member freshet_private.members, source freshet_private.sources) RETURNS text[]

@@ -14,11 +14,13 @@ RETURN CASE WHEN mode <> 'trigger' AND freshet_private.wal_can_cover(target) AND
 
 -- Changes whenever capture of a source's own rows may have had a gap.
 CREATE OR REPLACE FUNCTION freshet_private.capture_seal(source freshet_private.sources) RETURNS text
-LANGUAGE sql STABLE
-RETURN concat_ws(';', freshet_private.column_layout(source.relation, source.columns),
-    source.is_family OR freshet_private.expects_children(source.relation), freshet_private.hypertable_dimension(source.relation),
-    source.capture = 'trigger' AND freshet_private.needs_row_triggers(source),
-    (SELECT freshet_private.member_seal(m) FROM freshet_private.members m WHERE m.source = (capture_seal.source).id AND m.relation = (capture_seal.source).relation));
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN concat_ws(';', freshet_private.column_layout(source.relation, source.columns),
+        source.is_family OR freshet_private.expects_children(source.relation), freshet_private.hypertable_dimension(source.relation),
+        source.capture = 'trigger' AND freshet_private.needs_row_triggers(source),
+        (SELECT freshet_private.member_seal(m) FROM freshet_private.members m WHERE m.source = (capture_seal.source).id AND m.relation = (capture_seal.source).relation));
+END $$;
 
 -- The column of time by whose ranges a table or some of its partitions are divided.
 CREATE OR REPLACE FUNCTION freshet_private.time_column(relation oid) RETURNS smallint

@@ -42,7 +42,7 @@ BEGIN ATOMIC
                  coalesce(c.child IS NOT NULL AND m.state <> 'leaving' AND m.span IS NOT DISTINCT FROM c.span
                           AND m.seal = (SELECT freshet_private.member_seal(whole) FROM freshet_private.members whole WHERE whole.id = m.id), false) AS stays
           FROM (SELECT * FROM freshet_private.members WHERE source = family.id AND is_child) m
-          FULL JOIN freshet_private.children_of(family) c ON c.child = m.relation::oid) compared;
+          FULL JOIN freshet_private.children_of(family) c ON c.child = m.relation::oid OFFSET 0) compared;
 END;
 
 -- A source's row with the children that it has now, and their roster if none has yet to move.

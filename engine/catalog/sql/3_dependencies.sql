@@ -109,8 +109,10 @@ END;
 
 -- Reading such a value from text checks a domain inside it, and so would run a user's code as the service role.
 CREATE OR REPLACE FUNCTION freshet_private.input_runs_code(type oid) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN type >= 16384 AND EXISTS (SELECT FROM freshet_private.type_parts((freshet_private.base_type(type, -1)).type) WHERE typtype = 'd');
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN type >= 16384 AND EXISTS (SELECT FROM freshet_private.type_parts((freshet_private.base_type(type, -1)).type) WHERE typtype = 'd');
+END $$;
 
 -- The service role parses a query's text, so its literals must be safe to read.
 CREATE OR REPLACE FUNCTION freshet_private.check_literals(view oid) RETURNS void

@@ -1,10 +1,13 @@
 -- What a query depends on. pg_depend leaves out built-in objects, so functions are read from the
 -- stored parse tree, in which constants are bytes and names have their spaces escaped.
+-- PL/pgSQL keeps the plans of those that a build calls many times.
 
 -- The view itself and every view beneath it, with its parse tree.
 CREATE OR REPLACE FUNCTION freshet_private.views_under(view oid) RETURNS TABLE (relation oid, rule oid, tree text)
-LANGUAGE sql STABLE
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE ROWS 2 SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
     WITH RECURSIVE found (relation) AS (
         SELECT view
         UNION
@@ -15,16 +18,18 @@ BEGIN ATOMIC
         JOIN pg_class c ON c.oid = d.refobjid AND c.relkind = 'v')
     SELECT r.ev_class, r.oid, r.ev_action::text
     FROM found JOIN pg_rewrite r ON r.ev_class = found.relation AND r.ev_type = '1';
-END;
+END $$;
 
 -- The relations other than views that a query names.
 CREATE OR REPLACE FUNCTION freshet_private.tables_under(view oid) RETURNS SETOF oid
-LANGUAGE sql STABLE ROWS 5
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE ROWS 5 SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
     SELECT DISTINCT c.oid
     FROM freshet_private.views_under(view) v, regexp_matches(v.tree, ' :rtekind 0 :relid (\d+)', 'g') m
     JOIN pg_class c ON c.oid = m[1]::oid AND c.relkind <> 'v';
-END;
+END $$;
 
 -- A table and all that inherit from it.
 CREATE OR REPLACE FUNCTION freshet_private.family(relation oid) RETURNS SETOF oid
@@ -53,8 +58,10 @@ RETURN EXISTS (SELECT FROM pg_depend JOIN pg_extension e ON e.oid = refobjid AND
 
 -- The columns of a table that a query reads. A whole-row reference reads them all.
 CREATE OR REPLACE FUNCTION freshet_private.columns_under(view oid, relation oid) RETURNS SETOF pg_attribute
-LANGUAGE sql STABLE ROWS 5
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE ROWS 5 SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
     WITH views AS MATERIALIZED (SELECT * FROM freshet_private.views_under(view))
     SELECT a.* FROM pg_attribute a
     WHERE a.attrelid = columns_under.relation AND a.attnum > 0 AND NOT a.attisdropped
@@ -65,12 +72,14 @@ BEGIN ATOMIC
                       WHERE c.oid = columns_under.relation
                         AND v.tree LIKE '% :varattno 0 :vartype ' || c.reltype::text || ' %'))
     ORDER BY a.attnum;
-END;
+END $$;
 
 -- The functions that a query calls, also through aggregates and SQL-standard function bodies.
 CREATE OR REPLACE FUNCTION freshet_private.functions_under(view oid) RETURNS SETOF oid
-LANGUAGE sql STABLE ROWS 10
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE ROWS 10 SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
     WITH RECURSIVE found (id, tree) AS (
         SELECT 0::oid, tree COLLATE "C" FROM freshet_private.views_under(view)
         UNION
@@ -80,7 +89,7 @@ BEGIN ATOMIC
         FROM found, regexp_matches(found.tree, ' :(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') m
         JOIN pg_proc p ON p.oid = m[1]::oid)
     SELECT DISTINCT id FROM found WHERE id <> 0;
-END;
+END $$;
 
 -- A type and those that it is made of, through arrays, domains, composites and ranges.
 CREATE OR REPLACE FUNCTION freshet_private.type_parts(whole oid) RETURNS SETOF pg_type
@@ -98,20 +107,25 @@ END;
 
 -- The types of users that a query's values are made of. A whole-row reference brings in its table's.
 CREATE OR REPLACE FUNCTION freshet_private.types_under(view oid) RETURNS TABLE (type oid, kind "char")
-LANGUAGE sql STABLE ROWS 1
-BEGIN ATOMIC
+LANGUAGE plpgsql STABLE ROWS 1 SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
     SELECT DISTINCT part.oid, part.typtype
     FROM (SELECT DISTINCT m[1]::oid FROM freshet_private.views_under(view) v,
                  regexp_matches(v.tree, ' :(?:vartype|consttype|resulttype|funcresulttype) (\d+)', 'g') m) used (type),
          freshet_private.type_parts(used.type) part
     WHERE part.oid >= 16384;
-END;
+END $$;
 
 -- Reading such a value from text checks a domain inside it, and so would run a user's code as the service role.
 CREATE OR REPLACE FUNCTION freshet_private.input_runs_code(type oid) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN type >= 16384 AND EXISTS (SELECT FROM freshet_private.type_parts((freshet_private.base_type(type, -1)).type) WHERE typtype = 'd');
+    IF type < 16384 THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM freshet_private.type_parts((freshet_private.base_type(type, -1)).type) WHERE typtype = 'd');
 END $$;
 
 -- The service role parses a query's text, so its literals must be safe to read.
@@ -137,10 +151,12 @@ RETURN f.oid < 16384 AND f.provolatile = 's'
     OR f.proname = 'cagg_watermark' AND freshet_private.is_timescales(f.oid);
 
 CREATE OR REPLACE FUNCTION freshet_private.uses_clock(view oid) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM pg_proc f
-               WHERE f.oid IN (SELECT freshet_private.functions_under(view)) AND freshet_private.reads_clock(f))
-    OR EXISTS (SELECT FROM freshet_private.views_under(view) WHERE tree ~ '\{SQLVALUEFUNCTION :op [0-8] ');
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_proc f
+                   WHERE f.oid IN (SELECT freshet_private.functions_under(view)) AND freshet_private.reads_clock(f))
+        OR EXISTS (SELECT FROM freshet_private.views_under(view) WHERE tree ~ '\{SQLVALUEFUNCTION :op [0-8] ');
+END $$;
 
 -- Whether a function's result follows from its arguments and the settings that a stream table pins.
 CREATE OR REPLACE FUNCTION freshet_private.is_deterministic(f pg_proc) RETURNS boolean
@@ -158,9 +174,9 @@ END;
 
 -- Why a query's result can change with no change to a table that can be captured, or NULL.
 CREATE OR REPLACE FUNCTION freshet_private.untrackable(view oid, owner oid) RETURNS text
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT cause FROM (
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (SELECT cause FROM (
         SELECT format(CASE f.provolatile WHEN 'v' THEN '%s() is volatile'
                       ELSE '%s() may read tables or the session' END, f.proname)
         FROM pg_proc f
@@ -197,8 +213,8 @@ BEGIN ATOMIC
         FROM freshet_private.tables_under(view) named, freshet_private.family(named) member
         JOIN pg_class c ON c.oid = member
     ) found (cause)
-    WHERE cause !~ ' $' LIMIT 1;
-END;
+    WHERE cause !~ ' $' LIMIT 1);
+END $$;
 
 -- Raises unless an owner may have this query maintained.
 CREATE OR REPLACE FUNCTION freshet_private.check_query(view oid, owner oid, materialized_only boolean) RETURNS void

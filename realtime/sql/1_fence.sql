@@ -2,6 +2,11 @@ CREATE OR REPLACE FUNCTION freshet_private.round_key(captured bigint) RETURNS in
 LANGUAGE sql IMMUTABLE
 RETURN (captured % 2147483648)::int;
 
+-- Whether the caller's snapshot sees all of a WAL buffer, given the sequence that holds the last transaction to write it.
+CREATE OR REPLACE FUNCTION freshet_private.sees_last_batch(changed regclass) RETURNS boolean
+LANGUAGE sql
+RETURN pg_visible_in_snapshot(coalesce(pg_sequence_last_value(changed), 0)::text::xid8, pg_current_snapshot());
+
 -- Returns true once every transaction that has committed so far is in the buffers.
 CREATE OR REPLACE FUNCTION freshet_private.fence(max_wait interval) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -85,9 +90,8 @@ BEGIN
     IF NOT freshet_private.is_current_build(stream.id, stream.build) THEN
         RETURN 'it is being rebuilt';
     ELSIF isolation IN ('repeatable read', 'serializable') THEN
-        IF EXISTS (SELECT FROM freshet_private.consumers c, freshet_private.capture_position p
-                   WHERE c.id = stream.id
-                     AND pg_sequence_last_value(to_regclass(format('freshet_private.s%s_changed', c.source))) > p.lsn - '0/0') THEN
+        IF EXISTS (SELECT FROM freshet_private.consumers
+                   WHERE id = stream.id AND NOT freshet_private.sees_last_batch(to_regclass(format('freshet_private.s%s_changed', source)))) THEN
             RETURN 'a source changed after the snapshot of this transaction';
         END IF;
     END IF;

@@ -69,9 +69,8 @@ END$body$,
         (SELECT string_agg(format(' AND has_table_privilege(%s::oid, %s::oid, %L)', freshet_private.owner_of(stream.relation)::oid, relation, privilege), '')
          FROM (SELECT unnest(stream.watched_relations[3:]), 'SELECT' UNION ALL SELECT unnest(stream.captured_tables), 'TRIGGER') needed (relation, privilege)),
         stream.id, (SELECT string_agg(format('%L::regclass', relation), ', ') FROM unnest(stream.watched_relations) relation),
-        -- Our snapshot sees all of a WAL buffer if no batch for it came after the position that the snapshot sees.
         coalesce(string_agg(format('NOT EXISTS (%s OFFSET 0)', freshet_private.lacked_changes(s.id)) || CASE s.capture WHEN 'wal' THEN format('
-      AND coalesce(pg_sequence_last_value(''freshet_private.s%s_changed''), 0) <= (SELECT lsn - ''0/0'' FROM freshet_private.capture_position)', s.id) ELSE '' END,
+      AND freshet_private.sees_last_batch(''freshet_private.s%s_changed'')', s.id) ELSE '' END,
             E'\n      AND ' ORDER BY s.id), 'true'),
         CASE WHEN stream.families <> '{}' THEN format(' AND freshet_private.rosters(%L) IS NOT NULL', stream.families) END,
         CASE WHEN stream.slicing IS NOT NULL THEN format(' OR slice IS NOT NULL AND freshet_private.t%s_is_untouched(stored_at, slice)', stream.id) END)

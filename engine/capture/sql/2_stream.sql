@@ -86,7 +86,7 @@ BEGIN
     RETURN setval(counter, coalesce(pg_sequence_last_value(counter), 0) + more);
 END $$;
 
--- Stores the position with a batch, and notes which sources the batch changed and by how many rows.
+-- Stores the position with a batch, and notes for each source that it changed the batch's transaction and its number of rows.
 CREATE OR REPLACE FUNCTION freshet_private.store_position(reached pg_lsn, changed int[], counts bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -94,7 +94,7 @@ DECLARE
 BEGIN
     UPDATE freshet_private.capture_position SET lsn = reached;
     FOR i IN 1 .. cardinality(changed) LOOP
-        ignored := setval(format('freshet_private.s%s_changed', changed[i])::regclass, (reached - '0/0')::bigint);
+        ignored := setval(format('freshet_private.s%s_changed', changed[i])::regclass, pg_current_xact_id()::text::bigint);
         ignored := freshet_private.tally(changed[i], coalesce(counts[i], 0));
     END LOOP;
 END $$;

@@ -25,8 +25,10 @@ END $$;
 
 -- A snapshot does not list its own transaction as running, but a frontier must: it may still write to a source.
 CREATE OR REPLACE FUNCTION freshet_private.as_frontier(snapshot pg_snapshot) RETURNS pg_snapshot
-LANGUAGE sql
-RETURN (SELECT format('%s:%s:%s', least(pg_snapshot_xmin(snapshot), min(running)), pg_snapshot_xmax(snapshot),
-                      string_agg(running::text, ',' ORDER BY running))::pg_snapshot
-        FROM (SELECT pg_snapshot_xip(snapshot) UNION SELECT pg_current_xact_id()) open (running)
-        WHERE running < pg_snapshot_xmax(snapshot));
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT format('%s:%s:%s', least(pg_snapshot_xmin(snapshot), min(running)), pg_snapshot_xmax(snapshot),
+                          string_agg(running::text, ',' ORDER BY running))::pg_snapshot
+            FROM (SELECT pg_snapshot_xip(snapshot) UNION SELECT pg_current_xact_id()) open (running)
+            WHERE running < pg_snapshot_xmax(snapshot));
+END $$;

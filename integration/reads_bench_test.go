@@ -64,7 +64,7 @@ func BenchmarkPointReads(b *testing.B) {
 			record(b, "Point read, nothing pending, "+capture[0], 1/rates["spend"].median(), "a plain table", 1/rates["plain"].median(), "ms")
 			record(b, "  materialized_only", 1/rates["stored"].median(), "a plain table", 1/rates["plain"].median(), "ms")
 			stop := shop.start(load{writers: 8, perSecond: 2500})
-			record(b, "  16 clients at 2,500 writes/s", rate("spend", 16, 5), "a plain table", rate("plain", 16, 3), "k/s")
+			record(b, "  16 clients at 2,500 writes/s", rate("spend", 16, 15), "a plain table", rate("plain", 16, 5), "k/s")
 			stop()
 		})
 	}

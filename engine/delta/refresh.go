@@ -58,20 +58,20 @@ func applyPairs(s *store) string {
 }
 
 // rowsFunction wraps a query. A statement that writes is never run in parallel, but one inside a function is.
-// It gets the session's own settings back, and so the plan that a plain run of the query would have.
-func (c *compiler) rowsFunction(name, rowType, query string, rows float64) string {
+// With NULL for memory it has the session's own settings, and so the plan that a plain run of the query would have.
+func (c *compiler) rowsFunction(name, rowType, query, memory string, rows float64) string {
 	return fmt.Sprintf("CREATE FUNCTION %s() RETURNS SETOF %s\nLANGUAGE plpgsql STABLE ROWS %.0f SET work_mem FROM CURRENT SET jit = off AS %s", c.object(name), rowType, rows,
-		syntax.QuoteText(block(nil, []string{"PERFORM set_config('work_mem', NULL, true), set_config('jit', NULL, true);", "RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
+		syntax.QuoteText(block(nil, []string{"PERFORM set_config('work_mem', " + memory + ", true), set_config('jit', NULL, true);", "RETURN QUERY EXECUTE " + syntax.QuoteText(query) + ";"})))
 }
 
 // loadFunctions returns a function for the query as it was written, and moves into one the load of each
 // state table that reads only sources.
 func (c *compiler) loadFunctions() []string {
-	functions := []string{c.rowsFunction("query", c.result.add.element, c.definingQuery(), 1000)}
+	functions := []string{c.rowsFunction("query", c.result.add.element, c.definingQuery(), "NULL", 1000)}
 	for _, s := range c.stores {
 		if v := c.views[s.name]; !v.copied && c.complete(v.load, loading) == c.complete(v.load, planning) {
 			functions = append(functions, c.rowsFunction("load_"+s.name, s.table, c.complete(fmt.Sprintf("SELECT %s FROM %s",
-				each(s.columns, func(name string) string { return name + "::" + c.types[name].Type }), s.name), planning), max(1, c.estimate(v.load))))
+				each(s.columns, func(name string) string { return name + "::" + c.types[name].Type }), s.name), planning), "'"+workMem+"'", max(1, c.estimate(v.load))))
 			v.load = "SELECT * FROM " + c.object("load_"+s.name) + "()"
 			defer func() { c.views[s.name] = v }() // later estimates must not meet a function that does not exist yet
 		}

@@ -220,7 +220,7 @@ END
 DECLARE
     
 BEGIN
-    PERFORM set_config('work_mem', NULL, true), set_config('jit', NULL, true);
+    PERFORM set_config('work_mem', '32MB', true), set_config('jit', NULL, true);
     RETURN QUERY EXECUTE $_$WITH source_8 AS NOT MATERIALIZED (SELECT "customer" AS c5, "amount" AS c7 FROM public.orders),
 state_20 AS NOT MATERIALIZED (
     SELECT c5, count(*) AS c16, count(c7) AS c17, sum(c7) AS c18

@@ -52,7 +52,7 @@ END;
 
 -- Changes whenever capture of a member may have had a gap, or a child has been attached anew.
 CREATE OR REPLACE FUNCTION freshet_private.member_seal(member freshet_private.members) RETURNS text
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN concat_ws(';', member.relation::oid, (SELECT relpersistence FROM pg_class WHERE oid = member.relation),
         (SELECT sum(xmin::text::bigint) FROM pg_inherits

@@ -9,8 +9,10 @@ LANGUAGE sql STABLE
 RETURN (pg_identify_object('pg_class'::regclass, relation, 0)).identity;
 
 CREATE OR REPLACE FUNCTION freshet_private.owner_of(relation oid) RETURNS regrole
-LANGUAGE sql STABLE
-RETURN (SELECT relowner::regrole FROM pg_class WHERE oid = relation);
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT relowner::regrole FROM pg_class WHERE oid = relation);
+END $$;
 
 CREATE OR REPLACE FUNCTION freshet_private.column_key(relation oid, attnum int) RETURNS bigint
 LANGUAGE sql IMMUTABLE

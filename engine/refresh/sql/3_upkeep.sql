@@ -3,7 +3,7 @@ LANGUAGE sql
 BEGIN ATOMIC
     DELETE FROM freshet_private.history h
     USING (SELECT id, (SELECT started_at FROM freshet_private.history WHERE id = s.id ORDER BY started_at DESC OFFSET keep LIMIT 1)
-           FROM freshet_private.stream_tables s) oldest (id, started_at)
+           FROM freshet_private.stream_tables s OFFSET 0) oldest (id, started_at)
     WHERE h.id = oldest.id AND h.started_at <= oldest.started_at;
 END;
 

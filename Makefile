@@ -14,7 +14,7 @@ build:
 # The parser is C, so an archive is for the system that builds it.
 dist:
 	rm -rf dist && mkdir -p dist/$(RELEASE)
-	go build -ldflags=-s -o dist/$(RELEASE)/freshet ./cmd/freshet
+	go build -buildvcs=auto -ldflags=-s -o dist/$(RELEASE)/freshet ./cmd/freshet
 	cp -R README.md CHANGELOG.md LICENSE docs packaging dist/$(RELEASE)
 	cd dist && tar -czf $(RELEASE).tar.gz $(RELEASE) && rm -r $(RELEASE) && shasum -a 256 $(RELEASE).tar.gz >SHA256SUMS
 

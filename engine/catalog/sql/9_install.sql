@@ -3,6 +3,7 @@ CREATE OR REPLACE FUNCTION freshet_private.finish_install(new_format int, digest
 LANGUAGE plpgsql AS $$
 DECLARE
     command text;
+    stream  freshet_private.stream_tables;
 BEGIN
     PERFORM freshet_private.close_relation(oid) FROM pg_class
     WHERE relnamespace = 'freshet_private'::regnamespace AND relkind IN ('r', 'S');
@@ -20,7 +21,11 @@ BEGIN
         EXECUTE command;
     END LOOP;
     -- Each stream table's way of being read follows the release. Its compiled program stays until the next build.
-    PERFORM freshet_private.define_pending(s) FROM freshet_private.stream_tables s
-    WHERE freshet_private.query_view(id) IS NOT NULL AND pg_has_role(freshet_private.owner_of(relation), 'USAGE');
+    FOR stream IN
+        SELECT * FROM freshet_private.stream_tables
+        WHERE freshet_private.query_view(id) IS NOT NULL AND pg_has_role(freshet_private.owner_of(relation), 'USAGE')
+    LOOP
+        PERFORM freshet_private.define_pending(stream);
+    END LOOP;
     UPDATE freshet_private.installation SET format = new_format, code_digest = digest;
 END $$;

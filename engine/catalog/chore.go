@@ -51,7 +51,7 @@ func (l *Leader) Repeat(ctx context.Context, log *slog.Logger, chore Chore) erro
 		if err != nil {
 			return err
 		}
-		if !due && !chore.Restless && time.Since(ranAt) < max(quietPause, quietRest*usual) && l.IsQuietSince(ctx, ranAt.Add(-quietAfter)) {
+		if !due && !chore.Restless && time.Since(ranAt) < max(quietPause, quietRest*usual) && l.lookForWrites(ctx).Before(ranAt.Add(-quietAfter)) {
 			continue
 		}
 		ranAt = time.Now()
@@ -68,22 +68,4 @@ func (l *Leader) Repeat(ctx context.Context, log *slog.Logger, chore Chore) erro
 			_ = wake.After(ctx, duePause) // the next wait fails too
 		}
 	}
-}
-
-// sighting is a snapshot, and when the leader first saw it.
-type sighting struct {
-	snapshot string
-	at       time.Time
-}
-
-// IsQuietSince reports whether no transaction that writes has ended on the server since a time.
-func (l *Leader) IsQuietSince(ctx context.Context, since time.Time) bool {
-	var snapshot string
-	err := l.Pool.QueryRow(ctx, "SELECT pg_current_snapshot()::text").Scan(&snapshot)
-	last := l.lastWrite.Load()
-	if err != nil || last == nil || last.snapshot != snapshot {
-		l.lastWrite.Store(&sighting{snapshot, time.Now()})
-		return false
-	}
-	return last.at.Before(since)
 }

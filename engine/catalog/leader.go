@@ -67,6 +67,7 @@ func Claim(ctx context.Context, config *pgxpool.Config, term Term, code Code) (*
 	}
 	token := rand.Text()
 	l := &Leader{control: control, term: term, Changed: wake.NewSignal(), CheckTerm: "SELECT freshet_private.check_term('" + token + "')"}
+	l.lastWrite.Store(&sighting{at: time.Now()})
 	if err = l.claim(ctx, token, code); err == nil {
 		l.Pool, err = pgxpool.NewWithConfig(ctx, config)
 	}

@@ -15,6 +15,8 @@ const (
 	listenInterval = 100 * time.Millisecond
 	eagerInterval  = 2 * time.Millisecond
 	eagerSpell     = time.Second
+	// quietInterval applies once nothing has been written for quietAfter.
+	quietInterval = 500 * time.Millisecond
 	// reloadInterval bounds how long a plain ALTER TABLE … RENAME on a direct connection goes unnoticed.
 	reloadInterval = time.Second
 )
@@ -26,8 +28,9 @@ type listener struct {
 	found     func()
 	announced []int32
 	reloaded  time.Time
-	// snapshot is the one on which the names were last read.
+	// snapshot is the one on which the names were last read, at the time changed.
 	snapshot string
+	changed  time.Time
 }
 
 func (l *listener) follow(ctx context.Context, markReady func()) (err error) {
@@ -50,6 +53,8 @@ func (l *listener) follow(ctx context.Context, markReady func()) (err error) {
 		pause := listenInterval
 		if time.Now().Before(eagerUntil) {
 			pause = eagerInterval
+		} else if time.Since(l.changed) > quietAfter {
+			pause = quietInterval
 		}
 		if expecting, err := l.rest(ctx, pause); err != nil {
 			return err
@@ -87,6 +92,7 @@ func (l *listener) listen(ctx context.Context) (learned bool, err error) {
 	defer cancel()
 	if !l.directory.Installed() {
 		if presence, err := Inspect(ctx, l.conn); err != nil || presence != Whole {
+			l.changed = time.Now()
 			l.directory.publish(&Names{deaf: err != nil || presence == Partial})
 			return false, err
 		}
@@ -110,6 +116,7 @@ func (l *listener) listen(ctx context.Context) (learned bool, err error) {
 	if l.announced, l.reloaded = announced, time.Now(); err != nil || names == nil {
 		return false, err
 	}
+	l.changed = l.reloaded
 	view := &Names{known: map[string]bool{}, announced: announced}
 	for _, name := range names {
 		view.add(name)

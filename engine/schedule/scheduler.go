@@ -132,6 +132,8 @@ func (s *Scheduler) dispatch(ctx context.Context, group *errgroup.Group) time.Du
 		}
 		if wait := time.Until(at); wait > 0 || table == nil {
 			return wait
+		} else if table.passOver(at, s.refresher.Leader.LastWrite(), len(s.tables)) {
+			continue
 		}
 		table.busy = true
 		s.visits++

@@ -77,6 +77,8 @@ type timetable struct {
 	readUntil       time.Time
 	// dormant is set from a visit that found nothing to do until word of a change or a read.
 	dormant bool
+	// lookedAt is the start of the last visit that was not passed over.
+	lookedAt time.Time
 }
 
 func (t *timetable) redefine(fresh definition) {
@@ -101,7 +103,7 @@ func (t *timetable) next(tables int) (at time.Time, threshold int) {
 	at = t.lastVisit.Add(lookInterval)
 	due := t.due
 	if t.dormant {
-		at = t.lastVisit.Add(max(lookInterval, time.Duration(tables)*lookShare))
+		at = t.dormantUntil(tables)
 		if t.Interval != nil && *t.Interval >= lookInterval && due.Before(at) {
 			due = at
 		}
@@ -118,9 +120,22 @@ func (t *timetable) next(tables int) (at time.Time, threshold int) {
 	return at, threshold
 }
 
+func (t *timetable) dormantUntil(tables int) time.Time {
+	return t.lastVisit.Add(max(lookInterval, time.Duration(tables)*lookShare))
+}
+
+// passOver counts a look at a dormant table as made, if nothing has been written since the last.
+func (t *timetable) passOver(at, lastWrite time.Time, tables int) bool {
+	if !t.dormant || at.Before(t.dormantUntil(tables)) || !t.lookedAt.After(lastWrite) {
+		return false
+	}
+	t.lastVisit = time.Now()
+	return true
+}
+
 func (t *timetable) visited(started time.Time, threshold int, idle, failed bool) {
 	t.busy, t.lastVisit, t.dormant = false, time.Now(), idle && !t.Restless
-	t.lastTook = t.lastVisit.Sub(started)
+	t.lookedAt, t.lastTook = started, t.lastVisit.Sub(started)
 	if failed {
 		t.retry = refreshRetries.Next(t.retry)
 		return

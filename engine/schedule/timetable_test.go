@@ -37,3 +37,18 @@ func TestTheNextVisit(t *testing.T) {
 		require.Equal(t, c.threshold, threshold, name)
 	}
 }
+
+func TestOnlyALookThatCanFindNothingIsPassedOver(t *testing.T) {
+	looked := time.Now().Add(-time.Minute)
+	passes := func(schedule cadence, idle bool, lastWrite time.Time) bool {
+		table := &timetable{definition: definition{cadence: schedule, RealTime: true, Loaded: true}}
+		table.visited(looked, 1, idle, false)
+		at, _ := table.next(1)
+		return table.passOver(at, lastWrite, 1)
+	}
+	eachSecond, before := cadence{Schedule: "1s", Interval: new(time.Second)}, looked.Add(-time.Second)
+	require.True(t, passes(eachSecond, true, before))
+	require.False(t, passes(eachSecond, true, looked.Add(time.Second)), "something has been written")
+	require.False(t, passes(eachSecond, false, before), "the last visit found work")
+	require.False(t, passes(cadence{Schedule: "* * * * *", TimeZone: "UTC"}, true, before), "its cron line is due")
+}

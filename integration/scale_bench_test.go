@@ -72,9 +72,9 @@ func cpuSeconds(b *testing.B, pid string) (seconds float64) {
 // BenchmarkIdleTables has writers run flat out on ten stream tables, alone and beside a thousand that have a quiet source each.
 func BenchmarkIdleTables(b *testing.B) {
 	site := benchSite(b, "logical")
-	db := site.newDatabase(b)
-	create := func(first, last int) {
-		for n := first; n <= last; n++ {
+	db, few := site.newDatabase(b), benchSite(b, "logical").newDatabase(b)
+	create := func(db *database, tables int) {
+		for n := range tables {
 			db.exec(fmt.Sprintf(`CREATE TABLE source%[1]d AS SELECT 1 AS shop, 1 AS amount;
 				CREATE STREAM TABLE totals%[1]d AS SELECT shop, sum(amount) FROM source%[1]d GROUP BY 1 WITH NO DATA`, n))
 		}
@@ -87,16 +87,19 @@ func BenchmarkIdleTables(b *testing.B) {
 	for n := range 10 {
 		writes[fmt.Sprintf("\\set s random(1, 100)\nINSERT INTO source%d VALUES (:s, 1)", n)] = 1
 	}
-	create(0, 9)
-	alone := db.pgbench(b, site.server.Address, 8, 8, writes)
-	create(10, 1009)
+	create(few, 10)
+	create(db, 1010)
 	admin := db.direct(b, "postgres")
 	admin.exec("VACUUM ANALYZE")
 	admin.exec("CHECKPOINT")
-	record(b, "Writers of 10 stream tables beside 1,000 idle ones", db.pgbench(b, site.server.Address, 8, 8, writes), "the 10 alone", alone, "k/s")
+	var alone, beside timings
+	for range writerTurns {
+		alone, beside = append(alone, few.pgbench(b, few.site.server.Address, 8, 5, writes)), append(beside, db.pgbench(b, site.server.Address, 8, 5, writes))
+	}
+	record(b, "Writers of 10 stream tables beside 1,000 idle ones", beside.median(), "the 10 alone", alone.median(), "k/s")
 
 	admin.exec("VACUUM ANALYZE")
-	time.Sleep(90 * time.Second) // until autovacuum has been round
+	time.Sleep(5 * time.Minute) // until autovacuum has been round, and the leader has looked at each table once more
 	const spell = 60 * time.Second
 	sessions := admin.rows("SELECT pid FROM pg_stat_activity WHERE usename = 'service'")
 	used := func() (node, postgres float64) {

@@ -13,32 +13,44 @@ var writeMix = map[string]int{
 	"\\set c random(1, :orders / 100)\n\\set r random(0, 9)\nUPDATE customers SET region = concat('region ', :r::int) WHERE id = :c":   10,
 }
 
+// writerTurns is how often writers run with and without something, since a machine's speed drifts.
+const writerTurns = 5
+
 // BenchmarkWriters has eight writers run flat out while the README's table is kept fresh.
 func BenchmarkWriters(b *testing.B) {
 	rate := func(db *database) float64 {
-		db.direct(b, "postgres").exec("CHECKPOINT")
 		db.pgbench(b, db.site.server.Address, 8, 1, writeMix)
-		return db.pgbench(b, db.site.server.Address, 8, 8, writeMix)
+		return db.pgbench(b, db.site.server.Address, 8, 5, writeMix)
 	}
 	rates := map[string]float64{}
 	for _, capture := range captureLevels {
 		b.Run(capture[0], func(b *testing.B) {
 			db := benchSite(b, capture[1]).newDatabase(b)
 			newShop(db, *benchOrders)
-			bare := rate(db)
-			db.exec("CREATE STREAM TABLE totals AS " + totalsQuery)
-			rates[capture[0]] = rate(db)
-			db.await(oracle("totals", totalsQuery), "0")
-			record(b, "8 writers, "+capture[0], rates[capture[0]], "no view", bare, "k/s")
+			db.direct(b, "postgres").exec("CHECKPOINT")
+			var bare, kept timings
+			for range writerTurns {
+				bare = append(bare, rate(db))
+				db.exec("CREATE STREAM TABLE totals AS " + totalsQuery)
+				kept = append(kept, rate(db))
+				db.await(oracle("totals", totalsQuery), "0")
+				db.exec("DROP STREAM TABLE totals")
+				db.await("SELECT count(*) FROM freshet.sources", "0")
+			}
+			rates[capture[0]] = kept.median()
+			record(b, "8 writers, "+capture[0], kept.median(), "no view", bare.median(), "k/s")
 		})
 	}
 	b.Run("pg_ivm", func(b *testing.B) {
 		db := extensionSite(b, "pg_ivm", benchSettings...).newDatabase(b)
 		newShop(db, *benchOrders)
 		db.direct(b, "postgres").exec("CREATE EXTENSION pg_ivm; SELECT pgivm.create_immv('totals', $$" + totalsQuery + "$$)")
-		theirs := rate(db)
+		var theirs timings
+		for range writerTurns {
+			theirs = append(theirs, rate(db))
+		}
 		for _, capture := range captureLevels {
-			record(b, "8 writers, "+capture[0], rates[capture[0]], "pg_ivm", theirs, "k/s")
+			record(b, "8 writers, "+capture[0], rates[capture[0]], "pg_ivm", theirs.median(), "k/s")
 		}
 	})
 }

@@ -190,7 +190,7 @@ func TestAnotherReleaseReplacesTheFunctionsAndKeepsTheRows(t *testing.T) {
 	db.exec("INSERT INTO sales VALUES ('a', 1)")
 	require.NoError(t, site.stopNode(syscall.SIGTERM))
 	db.direct(t, "postgres").exec(`UPDATE freshet_private.installation SET code_digest = 'another';
-		UPDATE pg_proc SET prosrc = 'BEGIN RAISE ''another release''; END' WHERE proname IN ('pending', 'plan_read') AND prosrc <> 'BEGIN END' AND prosqlbody IS NULL`)
+		UPDATE pg_proc SET prosrc = 'BEGIN RAISE ''another release''; END' WHERE proname IN ('pending', 'plan_answer') AND prosrc <> 'BEGIN END' AND prosqlbody IS NULL`)
 	require.NoError(t, site.startNode())
 	reader := db.proxied(t, "app")
 	reader.await(oracle("totals", salesQuery), "0")

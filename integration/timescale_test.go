@@ -2,7 +2,11 @@ package integration
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -29,7 +33,11 @@ func newHypertable(t testing.TB, s *site) *database {
 	return db
 }
 
-const bucketQuery = "SELECT time_bucket('6 hours', at) AS bucket, device, count(*), max(value) FROM readings GROUP BY 1, 2"
+const (
+	bucketQuery = "SELECT time_bucket('6 hours', at) AS bucket, device, count(*), max(value) FROM readings GROUP BY 1, 2"
+	compress    = "SELECT compress_chunk(c) FROM show_chunks('readings') c"
+	decompress  = "SELECT decompress_chunk(c) FROM show_chunks('readings') c"
+)
 
 func TestHypertables(t *testing.T) {
 	t.Parallel()
@@ -46,7 +54,6 @@ func TestHypertables(t *testing.T) {
 		for name, query := range queries {
 			db.stream(name, query)
 		}
-		const compress = "SELECT compress_chunk(c) FROM show_chunks('readings') c"
 		for _, step := range [][2]string{
 			{hourly("readings", 2) + "; " + hourly("limits", 2), `\d+ changed rows$`},
 			{compress, "0 changed rows$"},
@@ -54,7 +61,7 @@ func TestHypertables(t *testing.T) {
 			{"DELETE FROM readings WHERE device = 2", `\d+ changed rows$`},
 			{"SET LOCAL timescaledb.enable_direct_compress_insert = on; " + hourly("readings", 1), `\d+ changed rows$`},
 			{hourly("readings", 3) + "; " + compress, `\d+ changed rows$`},
-			{"SELECT decompress_chunk(c) FROM show_chunks('readings') c", "0 changed rows$"},
+			{decompress, "0 changed rows$"},
 			{"SELECT drop_chunks('readings', older_than => " + day(1) + "::timestamptz)", ".* a range of buckets"},
 			{"DO $$ DECLARE c regclass[] := ARRAY(SELECT show_chunks('readings')); BEGIN CALL merge_chunks(c[1], c[2]); END $$", ".* a range of buckets"},
 			{"TRUNCATE readings", ".* a range of buckets"},
@@ -75,6 +82,15 @@ func TestHypertables(t *testing.T) {
 		db.exec("DROP STREAM TABLE buckets, by_site, both_of")
 		db.await("SELECT count(*) FROM pg_trigger WHERE tgname ~ '^freshet'", "0")
 	})
+	t.Run("compression during a read or refresh", func(t *testing.T) {
+		db := newHypertable(t, site)
+		db.exec(hourly("readings", 0))
+		db.pairReadings()
+		// The lock lets a statement take its snapshot and keeps it from planning.
+		db.survives(t, decompress, compress+"; LOCK readings")
+		db.survives(t, compress, decompress+"; LOCK readings")
+		db.survives(t, compress+"; UPDATE readings SET value = value + 1 WHERE device = 0", compress+"; LOCK readings")
+	})
 	for _, materializedOnly := range []string{"true", "false"} {
 		t.Run("continuous aggregate, materialized_only "+materializedOnly, func(t *testing.T) {
 			db := newHypertable(t, site)
@@ -93,4 +109,63 @@ func TestHypertables(t *testing.T) {
 			db.expect("SELECT sum(sum) FROM ours", "96")
 		})
 	}
+}
+
+func TestChunksComeAndGoAndAreCompressedUnderWriters(t *testing.T) {
+	t.Parallel()
+	site := extensionSite(t, "timescaledb", "fsync=off")
+	db := newHypertable(t, site)
+	db.exec(hourly("readings", 0) + "; " + hourly("readings", 1))
+	db.exec("CREATE STREAM TABLE buckets" + differential + bucketQuery)
+	traffic := newTraffic(t)
+	var newest atomic.Int64
+	for range 2 {
+		traffic.keep(site.url("app", site.server.Address, db.name), 5*time.Millisecond, func(writer *client) error {
+			err := writer.try([]string{
+				fmt.Sprintf("INSERT INTO readings VALUES (%s::timestamptz + random() * interval '1 day', %d, %d)", day(int(newest.Load())+rand.IntN(2)), rand.IntN(3), rand.IntN(50)),
+				fmt.Sprintf("UPDATE readings SET value = value + 1 WHERE value = %d", rand.IntN(50)),
+				fmt.Sprintf("DELETE FROM readings WHERE value = %d AND device = 0", rand.IntN(50)),
+			}[rand.IntN(9)/4])
+			if hasCode(err, "40001", "40P01") {
+				return nil
+			}
+			return err
+		})
+	}
+	// TimescaleDB's own plan can leave out the part of a chunk that a write or compression makes just then. So the oracle takes its
+	// snapshot before it plans, and takes turns with compression. The refreshes that it sets off do not.
+	const turn = "SELECT pg_advisory_lock(1)"
+	traffic.keep(site.url("app", site.listen, db.name), 5*time.Millisecond, func(reader *client) error {
+		if err := reader.try(turn); err != nil {
+			return err
+		}
+		results, err := reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL freshet.on_fallback = 'error'; " + oracle("buckets", bucketQuery))
+		switch {
+		case hasCode(err, "55000"): // a new chunk has yet to be followed
+		case err != nil:
+			return err
+		case string(results[2].Rows[0][0]) != "0":
+			return fmt.Errorf("a read differs from its query in %s rows", results[2].Rows[0][0])
+		default:
+			traffic.reads.Add(1)
+		}
+		return reader.try("ROLLBACK; SELECT pg_advisory_unlock_all()")
+	})
+	for round := range 4 {
+		newest.Add(1)
+		for _, change := range []string{
+			compress, decompress, compress,
+			"SELECT drop_chunks('readings', older_than => " + day(round+1) + "::timestamptz)",
+		} {
+			db.exec(turn)
+			eventually(t, change, func() bool { return db.try(change) == nil })
+			db.exec("SELECT pg_advisory_unlock_all()")
+			seen := traffic.reads.Load()
+			eventually(t, "reads without the fallback", func() bool { return traffic.reads.Load() > seen+6 || traffic.failed() })
+		}
+	}
+	require.NoError(t, traffic.stop())
+	require.Regexp(t, "^differential", db.refreshes("buckets", bucketQuery))
+	db.neverRebuilt()
+	db.expect("SELECT reason FROM freshet.refresh_history WHERE action = 'full'")
 }

@@ -37,7 +37,7 @@ func (c *trimmer) trim(ctx context.Context) error {
 			delete(c.waiting, source)
 		}
 	}
-	rows, _ := c.leader.Pool.Query(ctx, "SELECT * FROM freshet_private.consumption()")
+	rows, _ := c.leader.Pool.Query(ctx, "SELECT * FROM freshet_private.backlogs()")
 	current, err := pgx.CollectRows(rows, pgx.RowToStructByPos[consumption])
 	if err != nil {
 		return err

@@ -1,12 +1,5 @@
 -- A query sees some DDL at once, though its snapshot shows the catalog as it was. A read has to notice that.
 
--- Whether one of some tables has been truncated or rewritten since the snapshot.
-CREATE OR REPLACE FUNCTION freshet_internal.was_rewritten(tables oid[]) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM pg_class WHERE oid = ANY (tables) AND relkind = 'r' AND pg_relation_filenode(oid) IS DISTINCT FROM relfilenode);
-END $$;
-
 -- Whether a plain table has other children by inheritance now. Only the planner tells.
 CREATE OR REPLACE FUNCTION freshet_private.has_other_heirs(stream freshet_private.stream_tables) RETURNS boolean
 LANGUAGE plpgsql STABLE SET constraint_exclusion = off AS $$

@@ -1,4 +1,4 @@
--- Most reads find nothing pending, or nothing for their slice. is_current proves that cheaply, and leaves every other case to plan_read.
+-- Most reads find nothing pending, or nothing for their slice. is_current proves that cheaply, and leaves every other case to plan_answer.
 
 CREATE OR REPLACE FUNCTION freshet_internal.is_current(anyelement, slice text[]) RETURNS boolean
 LANGUAGE sql STABLE AS 'SELECT false';

@@ -22,7 +22,7 @@ LANGUAGE plpgsql AS 'BEGIN RETURN (SELECT freshet_private.count_pending(target, 
 -- Decides how a read is answered: from the stored rows alone if both results are NULL, with the changes
 -- since a frontier, or by the fallback because of an obstacle. nested says that the read is inside a function,
 -- and forced that the table's policies bind its owner.
-CREATE OR REPLACE FUNCTION freshet_internal.plan_read(
+CREATE OR REPLACE FUNCTION freshet_internal.plan_answer(
     target int, build int, relation regclass, nested boolean, may_read boolean, forced boolean,
     OUT frontier pg_snapshot, OUT obstacle text, OUT rosters text, OUT tables oid[])
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
@@ -69,6 +69,25 @@ BEGIN
             obstacle := 'its state has not been restored since a large change';
         END IF;
     END IF;
+    IF obstacle IS NOT NULL THEN -- the query may have come to read others
+        tables := ARRAY(SELECT freshet_private.family(named) FROM freshet_private.tables_under(stream.query) named);
+    END IF;
+END $$;
+
+-- Volatile, so that under READ COMMITTED it reads a view on a fresh snapshot.
+CREATE OR REPLACE FUNCTION freshet_internal.afresh(anyelement) RETURNS SETOF anyelement
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY EXECUTE format('TABLE %s', pg_typeof($1));
+END $$;
+
+-- Locks the tables under a view, and returns what to select its rows from. After a rewrite that is a fresh snapshot,
+-- as it would be for a query that had waited for the lock.
+CREATE OR REPLACE FUNCTION freshet_internal.locked_rows(view text, tables oid[]) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    EXECUTE format('TABLE %s LIMIT 0', view);
+    RETURN CASE WHEN freshet_internal.was_rewritten(tables) THEN format('freshet_internal.afresh(NULL::%s)', view) ELSE view END;
 END $$;
 
 -- Applies freshet.on_fallback. Returns whether to run the query.

@@ -94,10 +94,10 @@ DECLARE
     plan   record;
     change record;
 BEGIN
-    plan := freshet_internal.plan_read(%1$s, %2$s, relation, nested, may_read, row_security_active(relation));%3$s
+    plan := freshet_internal.plan_answer(%1$s, %2$s, relation, nested, may_read, row_security_active(relation));%3$s
     IF plan.obstacle IS NOT NULL AND freshet_internal.fall_back(relation, plan.obstacle) THEN
         RETURN QUERY EXECUTE format('SELECT ctid, NULL::%%1$s FROM %%1$s WHERE %%3$s UNION ALL SELECT NULL, ROW(q.*)::%%1$s FROM %%2$s q WHERE %%3$s',
-                                    freshet_internal.qualified(relation), %4$L, %5$L);
+                                    freshet_internal.qualified(relation), freshet_internal.locked_rows(%4$L, plan.tables), %5$L);
     END IF;
 END$body$, stream.id, stream.build, with_delta, freshet_internal.qualified(stream.query), freshet_private.is_thawed(stream)));
     PERFORM freshet_private.define_is_current(stream);

@@ -17,7 +17,7 @@ BEGIN
 END $$;
 
 -- The consumers of each buffer that holds changes. One without a frontier will be loaded from a snapshot later than floor, unless that is under way.
-CREATE OR REPLACE FUNCTION freshet_private.consumption()
+CREATE OR REPLACE FUNCTION freshet_private.backlogs()
 RETURNS TABLE (source int, consumers oid[], frontiers text[], loading boolean, seen_at text)
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -142,6 +142,7 @@ DECLARE
     used   record;
     seen   pg_snapshot;
     copied bigint;
+    misled boolean;
 BEGIN
     SELECT string_agg(format(', %I::%s', attname, format_type(base.type, base.modifier)), '') AS outputs, string_agg(', a' || attnum, '') AS names,
            string_agg(format(', a%s %s', attnum, format_type(base.type, base.modifier)), '') AS declarations
@@ -153,9 +154,12 @@ BEGIN
                (SELECT 'ONLY' FROM pg_class WHERE oid = member.relation AND relhassubclass), member.relation)));
     EXECUTE format('WITH copied AS (INSERT INTO freshet_private.s%1$s_buffer (xid, origin, w%2$s)
                                     SELECT pg_current_xact_id(), $1, * FROM freshet_private.%3$s RETURNING 1)
-                    SELECT pg_current_snapshot(), count(*) FROM copied', family.id, used.names, reader)
-    INTO seen, copied USING member.id;
+                    SELECT pg_current_snapshot(), count(*), freshet_internal.was_rewritten($2) FROM copied', family.id, used.names, reader)
+    INTO seen, copied, misled USING member.id, ARRAY[family.relation::oid];
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
+    IF misled THEN
+        RAISE 'a chunk was compressed while it was read' USING ERRCODE = 'FR006';
+    END IF;
     EXECUTE 'DROP FUNCTION freshet_private.' || reader;
     PERFORM freshet_private.await_capture(family), freshet_private.tally(family.id, copied) WHERE family.capture = 'wal';
     EXECUTE format('DELETE FROM freshet_private.s%s_buffer WHERE origin = $1 AND xid <> pg_current_xact_id() AND pg_visible_in_snapshot(xid, $2)', family.id)

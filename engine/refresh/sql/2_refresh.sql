@@ -9,7 +9,7 @@ DECLARE
     before  CONSTANT freshet_private.progress := (SELECT p FROM freshet_private.progress p WHERE id = stream.id);
     prefix  CONSTANT text := format('freshet_private.t%s_b%s_', stream.id, stream.build);
     call    CONSTANT text := format('SELECT * FROM %srefresh($1)', prefix);
-    known   CONSTANT oid[] := CASE WHEN stream.families <> '{}' THEN freshet_private.source_tables(stream) END;
+    known   oid[] := stream.captured_tables;
     started timestamptz := clock_timestamp();
     way     text := 'load';
     reason  text := 'requested';
@@ -18,7 +18,12 @@ DECLARE
     timed   boolean;
     done    record;
     took    float8;
+    watch   refcursor;
+    misled  boolean;
 BEGIN
+    IF stream.families <> '{}' THEN
+        known := freshet_private.source_tables(stream);
+    END IF;
     IF stream.fenced AND stream.refresh_mode = 'auto' AND NOT for_leader THEN
         PERFORM freshet_private.fence('2s'); -- the caller may have just made a large change
     END IF;
@@ -26,6 +31,10 @@ BEGIN
     IF NOT recompute THEN
         SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before, streamed, in_use);
     END IF;
+    -- A cursor keeps the snapshot from before the work, and runs when it is fetched after it. Only the tables that the
+    -- work has locked matter, but listing those costs more.
+    OPEN watch FOR SELECT (NOT stream.tracked OR freshet_internal.was_rewritten(known))
+        AND freshet_internal.was_rewritten(ARRAY(SELECT relation FROM pg_locks WHERE locktype = 'relation' AND pid = pg_backend_pid()));
     IF way IN ('delta', 'range') THEN
         -- Only work on the changes may count as their cost: not a wait for capture, nor a new session's planning.
         timed := pending >= 1000 AND (NOT for_leader OR (SELECT backend_start FROM pg_stat_get_activity(pg_backend_pid())) < started - interval '5s');
@@ -58,7 +67,11 @@ BEGIN
     END IF;
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
     took := freshet_private.elapsed_ms(started);
-    IF known IS NOT NULL AND freshet_private.has_newcomer(stream.families, known) THEN
+    FETCH watch INTO misled;
+    CLOSE watch;
+    IF misled THEN
+        RAISE 'a source was rewritten during the refresh' USING ERRCODE = 'FR006';
+    ELSIF stream.families <> '{}' AND freshet_private.has_newcomer(stream.families, known) THEN
         RAISE 'a partition was attached during the refresh' USING ERRCODE = 'FR006';
     END IF;
     IF before.frontier IS NULL THEN
@@ -126,16 +139,18 @@ BEGIN
        -- Without a frontier nothing has kept the changes since an old snapshot from being trimmed.
        AND (sees_fresh OR (SELECT frontier IS NOT NULL FROM freshet_private.progress WHERE id = stream.id) AND NOT freshet_private.was_restructured(stream))
        AND NOT (has_written AND freshet_private.has_writer(freshet_private.source_tables(stream), false)) THEN
-        -- The leader follows new partitions soon, unless they are this transaction's own.
-        WHILE sees_fresh AND NOT has_written AND clock_timestamp() < deadline AND (SELECT freshet_private.rosters(stream.families)) IS NULL LOOP
-            PERFORM pg_sleep(0.01);
+        FOR attempt IN 1 .. CASE WHEN sees_fresh THEN 3 ELSE 1 END LOOP
+            -- The leader follows new partitions soon, unless they are this transaction's own.
+            WHILE sees_fresh AND NOT has_written AND clock_timestamp() < deadline AND (SELECT freshet_private.rosters(stream.families)) IS NULL LOOP
+                PERFORM pg_sleep(0.01);
+            END LOOP;
+            BEGIN
+                PERFORM freshet_private.refresh(stream, recompute, false, false);
+                RETURN;
+            EXCEPTION WHEN SQLSTATE 'FR006' THEN
+                NULL;
+            END;
         END LOOP;
-        BEGIN
-            PERFORM freshet_private.refresh(stream, recompute, false, false);
-            RETURN;
-        EXCEPTION WHEN SQLSTATE 'FR006' THEN
-            NULL;
-        END;
     END IF;
     PERFORM freshet_private.reload(stream.id), pg_notify('freshet', '');
 END $$;

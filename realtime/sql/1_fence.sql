@@ -7,6 +7,13 @@ CREATE OR REPLACE FUNCTION freshet_private.sees_last_batch(changed regclass) RET
 LANGUAGE sql
 RETURN pg_visible_in_snapshot(coalesce(pg_sequence_last_value(changed), 0)::text::xid8, pg_current_snapshot());
 
+-- Capture queues behind a VACUUM FULL of a catalog. If that waits for us, it is a deadlock that Postgres does not see.
+CREATE OR REPLACE FUNCTION freshet_private.holds_up_catalog() RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_locks WHERE CASE WHEN NOT granted AND relation < 16384 THEN pg_backend_pid() = ANY (pg_blocking_pids(pid)) END);
+END $$;
+
 -- Returns true once every transaction that has committed so far is in the buffers.
 CREATE OR REPLACE FUNCTION freshet_private.fence(max_wait interval) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -15,34 +22,39 @@ DECLARE
     captured bigint := coalesce(pg_sequence_last_value('freshet_private.captured'), 0);
     seen     bigint;
     deadline timestamptz;
+    pause_at timestamptz;
     ignored  text;
 BEGIN
     IF captured >= target THEN
         RETURN true;
     END IF;
     deadline := clock_timestamp() + max_wait;
-    -- The block always ends in an exception, which releases its locks and restores lock_timeout.
-    BEGIN
-        IF current_setting('server_version_num')::int >= 170000 THEN
-            ignored := pg_logical_emit_message(false, 'freshet fence', timestamptz_send(clock_timestamp()), true);
-        ELSE
-            ignored := pg_advisory_xact_lock_shared(freshet_internal.lock_class('reader waits'), 0);
-            ignored := pg_logical_emit_message(false, 'freshet fence', timestamptz_send(clock_timestamp()));
-        END IF;
-        WHILE captured < target AND clock_timestamp() < deadline LOOP
-            ignored := set_config('lock_timeout',
-                least(2147483647, greatest(1, 1000 * date_part('epoch', deadline - clock_timestamp())))::int::text, true);
-            ignored := pg_advisory_xact_lock_shared(freshet_internal.lock_class('round'), freshet_private.round_key(captured));
-            seen := captured;
-            captured := coalesce(pg_sequence_last_value('freshet_private.captured'), 0);
-            IF captured = seen THEN
-                ignored := pg_sleep(0.005); -- nobody held the lock: capture is not running
+    LOOP
+        pause_at := least(deadline, clock_timestamp() + interval '250ms');
+        -- The block always ends in an exception, which releases its locks and restores lock_timeout.
+        BEGIN
+            IF current_setting('server_version_num')::int >= 170000 THEN
+                ignored := pg_logical_emit_message(false, 'freshet fence', timestamptz_send(clock_timestamp()), true);
+            ELSE
+                ignored := pg_advisory_xact_lock_shared(freshet_internal.lock_class('reader waits'), 0);
+                ignored := pg_logical_emit_message(false, 'freshet fence', timestamptz_send(clock_timestamp()));
             END IF;
-        END LOOP;
-        RAISE lock_not_available;
-    EXCEPTION WHEN lock_not_available THEN
-        RETURN captured >= target;
-    END;
+            WHILE captured < target AND clock_timestamp() < pause_at LOOP
+                ignored := set_config('lock_timeout', greatest(1, 1000 * date_part('epoch', pause_at - clock_timestamp()))::int::text, true);
+                ignored := pg_advisory_xact_lock_shared(freshet_internal.lock_class('round'), freshet_private.round_key(captured));
+                seen := captured;
+                captured := coalesce(pg_sequence_last_value('freshet_private.captured'), 0);
+                IF captured = seen THEN
+                    ignored := pg_sleep(0.005); -- nobody held the lock: capture is not running
+                END IF;
+            END LOOP;
+            RAISE lock_not_available;
+        EXCEPTION WHEN lock_not_available THEN
+            IF captured >= target OR clock_timestamp() >= deadline OR freshet_private.holds_up_catalog() THEN
+                RETURN captured >= target;
+            END IF;
+        END;
+    END LOOP;
 END $$;
 
 -- Whether this transaction, or with anyone set any open one, may have written to some tables.

@@ -21,7 +21,7 @@ END $$;
 CREATE OR REPLACE FUNCTION freshet_private.was_restructured(stream freshet_private.stream_tables) RETURNS boolean
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN freshet_internal.was_rewritten(freshet_private.source_tables(stream))
+    RETURN freshet_private.was_rewritten(freshet_private.source_tables(stream))
         OR EXISTS (SELECT FROM freshet_private.sources s JOIN pg_class c ON c.oid = relation
                    WHERE relation = ANY (stream.families) AND relkind = 'p'
                      AND children <> ARRAY(SELECT relid::oid FROM pg_partition_tree(relation) WHERE isleaf ORDER BY 1))
@@ -29,8 +29,23 @@ BEGIN
 END $$;
 
 -- Volatile, so that it sees DDL that came after the reader's snapshot, as the delta's searches of the sources do.
-CREATE OR REPLACE FUNCTION freshet_internal.has_rosters(target int, expected text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION freshet_private.has_rosters(families oid[], expected text) RETURNS boolean
+LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN EXISTS (SELECT FROM freshet_private.stream_tables WHERE id = target AND freshet_private.rosters(families) = expected);
+    RETURN (SELECT freshet_private.rosters(families) = expected) IS TRUE;
+END $$;
+
+-- Why a delta that has just searched the sources cannot be trusted, or NULL. rosters and tables are from plan_answer.
+CREATE OR REPLACE FUNCTION freshet_internal.late_obstacle(target int, rosters text, tables oid[]) RETURNS text
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    stream freshet_private.stream_tables;
+BEGIN
+    SELECT * INTO stream FROM freshet_private.stream_tables WHERE id = target;
+    IF freshet_private.was_redefined(stream) THEN
+        RETURN 'the definition of a source changed';
+    ELSIF freshet_private.was_rewritten(tables) OR rosters <> '' AND NOT freshet_private.has_rosters(stream.families, rosters) THEN
+        RETURN 'a source was truncated or its partitions changed';
+    END IF;
+    RETURN NULL;
 END $$;

@@ -29,6 +29,7 @@ LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp S
 DECLARE
     known  record;
     stream freshet_private.stream_tables;
+    is_old CONSTANT boolean := current_setting('transaction_isolation') <> 'read committed';
 BEGIN
     SELECT s, p.frontier, p.data_timestamp, p.stateless
     INTO known FROM freshet_private.stream_tables s JOIN freshet_private.progress p USING (id) WHERE id = target;
@@ -53,9 +54,9 @@ BEGIN
         obstacle := 'it is being loaded';
     ELSIF NOT stream.tracked THEN
         obstacle := stream.recompute_reason;
-    ELSIF NOT freshet_private.is_built(stream) THEN
+    ELSIF NOT freshet_private.is_built(stream) OR is_old AND freshet_private.was_redefined(stream) THEN
         obstacle := 'the definition of a source changed';
-    ELSIF rosters IS NULL OR current_setting('transaction_isolation') <> 'read committed' AND freshet_private.was_restructured(stream) THEN
+    ELSIF rosters IS NULL OR is_old AND freshet_private.was_restructured(stream) THEN
         obstacle := 'a source was truncated or its partitions changed';
     -- Triggers capture a transaction's own writes too, but only when each statement ends.
     ELSIF pg_current_xact_id_if_assigned() IS NOT NULL AND (stream.fenced OR nested)
@@ -69,9 +70,6 @@ BEGIN
             obstacle := 'its state has not been restored since a large change';
         END IF;
     END IF;
-    IF obstacle IS NOT NULL THEN -- the query may have come to read others
-        tables := ARRAY(SELECT freshet_private.family(named) FROM freshet_private.tables_under(stream.query) named);
-    END IF;
 END $$;
 
 -- Volatile, so that under READ COMMITTED it reads a view on a fresh snapshot.
@@ -81,13 +79,13 @@ BEGIN
     RETURN QUERY EXECUTE format('TABLE %s', pg_typeof($1));
 END $$;
 
--- Locks the tables under a view, and returns what to select its rows from. After a rewrite that is a fresh snapshot,
--- as it would be for a query that had waited for the lock.
-CREATE OR REPLACE FUNCTION freshet_internal.locked_rows(view text, tables oid[]) RETURNS text
+-- Locks the tables under a stream table's view, and returns what to select its rows from. If DDL has overtaken the snapshot
+-- that is a fresh one, as it would be for a query that had waited for the lock.
+CREATE OR REPLACE FUNCTION freshet_internal.locked_rows(target int, view text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     EXECUTE format('TABLE %s LIMIT 0', view);
-    RETURN CASE WHEN freshet_internal.was_rewritten(tables) THEN format('freshet_internal.afresh(NULL::%s)', view) ELSE view END;
+    RETURN CASE WHEN freshet_internal.is_overtaken(target) THEN format('freshet_internal.afresh(NULL::%s)', view) ELSE view END;
 END $$;
 
 -- Applies freshet.on_fallback. Returns whether to run the query.

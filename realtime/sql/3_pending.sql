@@ -70,9 +70,8 @@ DECLARE
     IF plan.frontier IS NOT NULL THEN
         BEGIN
             change := freshet_internal.t%s_b%s_delta(plan.frontier, false, slice);
-            IF (change.changes > 0 OR change.ranged OR %4$s)
-               AND (freshet_internal.was_rewritten(plan.tables) OR plan.rosters <> '' AND NOT freshet_internal.has_rosters(%1$s, plan.rosters)) THEN
-                plan.obstacle := 'a source was truncated or its partitions changed';
+            IF change.changes > 0 OR change.ranged OR %4$s THEN
+                plan.obstacle := freshet_internal.late_obstacle(%1$s, plan.rosters, plan.tables);
             END IF;
         EXCEPTION WHEN OTHERS THEN
             -- The message may quote a source's row.
@@ -97,7 +96,7 @@ BEGIN
     plan := freshet_internal.plan_answer(%1$s, %2$s, relation, nested, may_read, row_security_active(relation));%3$s
     IF plan.obstacle IS NOT NULL AND freshet_internal.fall_back(relation, plan.obstacle) THEN
         RETURN QUERY EXECUTE format('SELECT ctid, NULL::%%1$s FROM %%1$s WHERE %%3$s UNION ALL SELECT NULL, ROW(q.*)::%%1$s FROM %%2$s q WHERE %%3$s',
-                                    freshet_internal.qualified(relation), freshet_internal.locked_rows(%4$L, plan.tables), %5$L);
+                                    freshet_internal.qualified(relation), freshet_internal.locked_rows(%1$s, %4$L), %5$L);
     END IF;
 END$body$, stream.id, stream.build, with_delta, freshet_internal.qualified(stream.query), freshet_private.is_thawed(stream)));
     PERFORM freshet_private.define_is_current(stream);

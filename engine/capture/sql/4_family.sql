@@ -154,7 +154,7 @@ BEGIN
                (SELECT 'ONLY' FROM pg_class WHERE oid = member.relation AND relhassubclass), member.relation)));
     EXECUTE format('WITH copied AS (INSERT INTO freshet_private.s%1$s_buffer (xid, origin, w%2$s)
                                     SELECT pg_current_xact_id(), $1, * FROM freshet_private.%3$s RETURNING 1)
-                    SELECT pg_current_snapshot(), count(*), freshet_internal.was_rewritten($2) FROM copied', family.id, used.names, reader)
+                    SELECT pg_current_snapshot(), count(*), freshet_private.was_rewritten($2) FROM copied', family.id, used.names, reader)
     INTO seen, copied, misled USING member.id, ARRAY[family.relation::oid];
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
     IF misled THEN

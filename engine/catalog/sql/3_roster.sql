@@ -31,13 +31,3 @@ END $$;
 CREATE OR REPLACE FUNCTION freshet_private.source_tables(stream freshet_private.stream_tables) RETURNS oid[]
 LANGUAGE sql STABLE
 RETURN stream.captured_tables || ARRAY(SELECT unnest(children) FROM freshet_private.sources WHERE relation = ANY (stream.families));
-
--- Whether a table has been attached that is not among some known ones. Queries see such DDL at once, whatever their
--- snapshot. One that was created as a child has no rows that an earlier snapshot could see.
-CREATE OR REPLACE FUNCTION freshet_private.has_newcomer(families oid[], known oid[]) RETURNS boolean
-LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM unnest(families) root, freshet_private.family(root) child
-               JOIN pg_inherits link ON inhrelid = child AND NOT inhdetachpending
-               JOIN pg_class c ON c.oid = child AND relkind <> 'p'
-               JOIN pg_attribute birth ON attrelid = child AND attname = 'tableoid'
-               WHERE child <> ALL (known) AND NOT link.xmin = birth.xmin);

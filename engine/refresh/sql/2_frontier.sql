@@ -1,10 +1,21 @@
+CREATE OR REPLACE FUNCTION freshet_private.check_in_step(stream freshet_private.stream_tables) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF freshet_private.rosters(stream.families) IS NULL THEN
+        RAISE 'the partitions of a source changed' USING ERRCODE = 'FR006';
+    END IF;
+END $$;
+
 -- The calling statement's snapshot, if it can be a frontier.
 CREATE OR REPLACE FUNCTION freshet_internal.snapshot_in_step(target int) RETURNS pg_snapshot
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stream CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
 BEGIN
-    IF freshet_private.rosters((SELECT families FROM freshet_private.stream_tables WHERE id = target)) IS NULL THEN
-        RAISE 'the partitions of a source changed' USING ERRCODE = 'FR006';
+    IF NOT freshet_private.is_built(stream) THEN
+        RAISE 'the definition of a source changed' USING ERRCODE = 'FR006';
     END IF;
+    PERFORM freshet_private.check_in_step(stream);
     RETURN pg_current_snapshot();
 END $$;
 
@@ -19,7 +30,7 @@ BEGIN
     IF obstacle IS NOT NULL THEN
         RAISE '%', obstacle USING ERRCODE = 'FR004';
     END IF;
-    PERFORM freshet_internal.snapshot_in_step(target) WHERE stream.families <> '{}';
+    PERFORM freshet_private.check_in_step(stream) WHERE stream.families <> '{}';
     RETURN (SELECT frontier FROM freshet_private.progress WHERE id = target);
 END $$;
 

@@ -33,8 +33,8 @@ BEGIN
     END IF;
     -- A cursor keeps the snapshot from before the work, and runs when it is fetched after it. Only the tables that the
     -- work has locked matter, but listing those costs more.
-    OPEN watch FOR SELECT (NOT stream.tracked OR freshet_internal.was_rewritten(known))
-        AND freshet_internal.was_rewritten(ARRAY(SELECT relation FROM pg_locks WHERE locktype = 'relation' AND pid = pg_backend_pid()));
+    OPEN watch FOR SELECT freshet_private.was_redefined(stream) OR (NOT stream.tracked OR freshet_private.was_rewritten(known))
+        AND freshet_private.was_rewritten(ARRAY(SELECT relation FROM pg_locks WHERE locktype = 'relation' AND pid = pg_backend_pid()));
     IF way IN ('delta', 'range') THEN
         -- Only work on the changes may count as their cost: not a wait for capture, nor a new session's planning.
         timed := pending >= 1000 AND (NOT for_leader OR (SELECT backend_start FROM pg_stat_get_activity(pg_backend_pid())) < started - interval '5s');
@@ -70,9 +70,9 @@ BEGIN
     FETCH watch INTO misled;
     CLOSE watch;
     IF misled THEN
-        RAISE 'a source was rewritten during the refresh' USING ERRCODE = 'FR006';
-    ELSIF stream.families <> '{}' AND freshet_private.has_newcomer(stream.families, known) THEN
-        RAISE 'a partition was attached during the refresh' USING ERRCODE = 'FR006';
+        RAISE 'a source was rewritten or altered during the refresh' USING ERRCODE = 'FR006';
+    ELSIF stream.families <> '{}' AND freshet_private.has_other_children(stream.captured_tables, known) THEN
+        RAISE 'the partitions of a source changed during the refresh' USING ERRCODE = 'FR006';
     END IF;
     IF before.frontier IS NULL THEN
         PERFORM set_config('lock_timeout', '10s', true) WHERE for_leader; -- long enough for autovacuum to yield
@@ -148,7 +148,7 @@ BEGIN
                 PERFORM freshet_private.refresh(stream, recompute, false, false);
                 RETURN;
             EXCEPTION WHEN SQLSTATE 'FR006' THEN
-                NULL;
+                EXIT WHEN NOT (SELECT freshet_private.is_built(stream));
             END;
         END LOOP;
     END IF;

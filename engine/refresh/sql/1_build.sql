@@ -56,9 +56,14 @@ DECLARE
     stream CONSTANT freshet_private.stream_tables := (SELECT s FROM freshet_private.stream_tables s WHERE id = target);
     view   CONSTANT oid := freshet_private.query_view(target);
     called CONSTANT oid[] := ARRAY(SELECT freshet_private.functions_under(view));
+    -- Printing the query locks its tables, so their names stay as they are from here on.
+    query  CONSTANT text := freshet_private.canonical(view);
 BEGIN
+    IF NOT (SELECT freshet_private.is_built(stream)) THEN
+        RAISE 'a source changed while the build started' USING ERRCODE = 'serialization_failure';
+    END IF;
     RETURN jsonb_build_object(
-        'ID', target, 'Build', stream.build, 'SQL', freshet_private.canonical(view),
+        'ID', target, 'Build', stream.build, 'SQL', query,
         'SearchPath', stream.settings ->> 'search_path', 'Table', stream.relation::text, 'View', view::regclass::text,
         'Columns', (SELECT jsonb_agg(freshet_private.column_facts(a)) FROM freshet_private.columns_of(stream.relation) a),
         'Untracked', coalesce(freshet_private.untrackable(view, freshet_private.owner_of(stream.relation)),

@@ -33,11 +33,12 @@ DECLARE
     captured CONSTANT oid[] := stream.captured_tables;
     columns  CONSTANT bigint[] := stream.watched_columns;
 BEGIN
-    -- The column ctid stands for its table.
-    IF EXISTS (SELECT FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
-               WHERE attrelid = ANY (captured) AND (attnum = -1 OR freshet_private.column_key(attrelid, attnum) = ANY (columns))
-                 AND (pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)).object_names
-                     IS DISTINCT FROM ARRAY[nspname, relname, attname]::text[]) THEN
+    IF EXISTS (SELECT FROM pg_class WHERE oid = ANY (captured)
+               AND (pg_identify_object_as_address('pg_class'::regclass, oid, 0)).object_names
+                   IS DISTINCT FROM ARRAY[(SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relname]::text[])
+       OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = ANY (captured) AND attnum > 0 AND xmax <> '0'
+                  AND freshet_private.column_key(attrelid, attnum) = ANY (columns)
+                  AND (pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)).object_names[3] IS DISTINCT FROM attname) THEN
         RETURN true;
     ELSIF stream.watched_relations[3:] <@ captured AND stream.watched_functions || stream.watched_types = '{}' THEN
         RETURN false;

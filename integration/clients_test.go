@@ -152,6 +152,17 @@ func TestClientPgDumpAndPgRestore(t *testing.T) {
 	restored.staysRight("above", salesQuery)
 }
 
+func TestTheLeaderLetsASlowRestoreFinish(t *testing.T) {
+	t.Parallel()
+	old, restored := newSales(t, walSite(t)), walSite(t).newDatabase(t)
+	dump := output(t, old.command(old.site.listen, "service", old.site.server.Program("pg_dump")))
+	require.Contains(t, dump, "\nCREATE PUBLICATION")
+	restore := restored.command(old.site.listen, "postgres", old.site.server.Program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", "application_name=pg_restore")
+	restore.Stdin = strings.NewReader(strings.Replace(dump, "\nCREATE PUBLICATION", "\nSELECT pg_sleep(3); CREATE PUBLICATION", 1))
+	output(t, restore)
+	restored.staysRight("totals", salesQuery)
+}
+
 // startPgBouncer starts a pooler in front of an address, and returns its own.
 func (s *site) startPgBouncer(t testing.TB, target, mode string) string {
 	need(t, "pgbouncer", "--version")

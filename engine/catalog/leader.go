@@ -79,6 +79,9 @@ func Claim(ctx context.Context, config *pgxpool.Config, term Term, code Code) (*
 
 func (l *Leader) claim(ctx context.Context, token string, code Code) error {
 	format, current, err := code.compare(ctx, l.control)
+	if err == nil {
+		err = awaitRestore(ctx, l.control)
+	}
 	if err != nil {
 		return err
 	}

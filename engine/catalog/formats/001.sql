@@ -12,7 +12,7 @@ CREATE TABLE freshet_private.installation (
     code_digest text NOT NULL
 );
 INSERT INTO freshet_private.installation (format, code_digest) VALUES (1, '');
--- It filters nothing. A restore creates policies after all tables, rows, indexes and triggers, so it shows that those are there.
+-- It filters nothing. A restore creates policies after all tables and functions, so it shows that those are there.
 CREATE POLICY whole ON freshet_private.installation USING (true);
 
 CREATE TABLE freshet_private.leader (

@@ -24,6 +24,8 @@ func addStatements(f *testing.F) {
 	) {
 		f.Add([]byte(sql), uint8(i), uint8(0))
 	}
+	const eucJP = 6
+	f.Add([]byte("SELECT FROM a\xe5\", totals"), uint8(0), uint8(eucJP))
 }
 
 func dialectOf(choice uint8) Dialect {
@@ -67,7 +69,11 @@ func FuzzLookout(f *testing.F) {
 		for piece := range slices.Chunk(sql, 1+int(size)%20) {
 			found = lookout.Next(piece) || found
 		}
-		if dialect.Survey(sql, onlyTotals{}).NeedsRewrite() {
+		scanner := dialect.Scanner(sql)
+		for scanner.Next().Kind != syntax.End {
+		}
+		// A quoted name that never ends is no name, and Postgres refuses the text.
+		if !bytes.HasPrefix(scanner.Unfinished, []byte(`"`)) && dialect.Survey(sql, onlyTotals{}).NeedsRewrite() {
 			require.True(t, found)
 		}
 	})

@@ -97,6 +97,10 @@ func (r *readSet) lookUp(table *pg.RangeVar) (*reference, error) {
 }
 
 func (r *readSet) edit(start, end int, text string) {
+	// A keyword needs no space before a quote or a parenthesis, but does before what replaces those.
+	if original := r.statement.original; start > 0 && original[start-1] > '(' && (original[start] == '"' || original[start] == '(') {
+		text = " " + text
+	}
 	r.statement.edits = append(r.statement.edits, edit{start, end, text})
 }
 

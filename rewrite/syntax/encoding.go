@@ -1,6 +1,9 @@
 package syntax
 
-import "unicode/utf8"
+import (
+	"slices"
+	"unicode/utf8"
+)
 
 // Encoding says how a client's bytes make up characters.
 type Encoding uint8
@@ -41,5 +44,9 @@ func (e Encoding) Width(text []byte) int {
 	case e == eucTW && first == 0x8e, e == doubleByte && len(text) > 1 && isDigit(text[1]):
 		width = 4
 	}
-	return min(width, len(text))
+	width = min(width, len(text))
+	if e < shiftJIS && slices.Min(text[:width]) < 0x80 {
+		return 1 // not valid, and the scanner takes the ASCII byte for itself
+	}
+	return width
 }

@@ -43,3 +43,11 @@ BEGIN
             FROM (SELECT pg_snapshot_xip(snapshot) UNION SELECT pg_current_xact_id()) open (running)
             WHERE running < pg_snapshot_xmax(snapshot));
 END $$;
+
+-- Whether DDL since the caller's snapshot has misled a refresh. Of the known tables only those that it has locked matter, but listing them costs more.
+CREATE OR REPLACE FUNCTION freshet_private.is_misled(stream freshet_private.stream_tables, known oid[]) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN freshet_private.was_redefined(stream) OR (NOT stream.tracked OR freshet_private.was_rewritten(known))
+        AND freshet_private.was_rewritten(ARRAY(SELECT relation FROM pg_locks WHERE locktype = 'relation' AND pid = pg_backend_pid()));
+END $$;

@@ -8,7 +8,8 @@ RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     before  CONSTANT freshet_private.progress := (SELECT p FROM freshet_private.progress p WHERE id = stream.id);
     prefix  CONSTANT text := format('freshet_private.t%s_b%s_', stream.id, stream.build);
-    call    CONSTANT text := format('SELECT * FROM %srefresh($1)', prefix);
+    -- is_misled runs after the work, on the snapshot from before it.
+    call    CONSTANT text := format('SELECT *, freshet_private.is_misled($2, $3) AS misled FROM %srefresh($1)', prefix);
     known   oid[] := stream.captured_tables;
     started timestamptz := clock_timestamp();
     way     text := 'load';
@@ -18,8 +19,6 @@ DECLARE
     timed   boolean;
     done    record;
     took    float8;
-    watch   refcursor;
-    misled  boolean;
 BEGIN
     IF stream.families <> '{}' THEN
         known := freshet_private.source_tables(stream);
@@ -31,10 +30,6 @@ BEGIN
     IF NOT recompute THEN
         SELECT * INTO way, reason, pending FROM freshet_private.choose_way(stream, before, streamed, in_use);
     END IF;
-    -- A cursor keeps the snapshot from before the work, and runs when it is fetched after it. Only the tables that the
-    -- work has locked matter, but listing those costs more.
-    OPEN watch FOR SELECT freshet_private.was_redefined(stream) OR (NOT stream.tracked OR freshet_private.was_rewritten(known))
-        AND freshet_private.was_rewritten(ARRAY(SELECT relation FROM pg_locks WHERE locktype = 'relation' AND pid = pg_backend_pid()));
     IF way IN ('delta', 'range') THEN
         -- Only work on the changes may count as their cost: not a wait for capture, nor a new session's planning.
         timed := pending >= 1000 AND (NOT for_leader OR (SELECT backend_start FROM pg_stat_get_activity(pg_backend_pid())) < started - interval '5s');
@@ -43,7 +38,7 @@ BEGIN
             started := clock_timestamp();
         END IF;
         BEGIN
-            EXECUTE call INTO done USING way;
+            EXECUTE call INTO done USING way, stream, known;
         EXCEPTION
         WHEN SQLSTATE 'FR003' THEN
             reason := SQLERRM;
@@ -63,13 +58,11 @@ BEGIN
     IF reason IS NOT NULL THEN
         way := CASE way WHEN 'query' THEN way ELSE 'load' END;
         started := clock_timestamp();
-        EXECUTE call INTO done USING way;
+        EXECUTE call INTO done USING way, stream, known;
     END IF;
     SET LOCAL search_path = pg_catalog, pg_temp; -- the owner's functions may have changed it
     took := freshet_private.elapsed_ms(started);
-    FETCH watch INTO misled;
-    CLOSE watch;
-    IF misled THEN
+    IF done.misled THEN
         RAISE 'a source was rewritten or altered during the refresh' USING ERRCODE = 'FR006';
     ELSIF stream.families <> '{}' AND freshet_private.has_other_children(stream.captured_tables, known) THEN
         RAISE 'the partitions of a source changed during the refresh' USING ERRCODE = 'FR006';

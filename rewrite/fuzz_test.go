@@ -21,6 +21,7 @@ func addStatements(f *testing.F) {
 		"INSERT INTO s.totals (a, totals) SELECT E'it\\'s FROM totals', 'a''b', $x$ $y$ FROM totals $x$ /* /* */ FROM totals */ -- FROM totals\n FROM t",
 		`SELECT a, b, c, d, e, f FROM t1 a, t2 b, t3 c, t4 d, "tot""als", (totals JOIN x ON true)`,
 		"SELECT 1, 2, 3, 4, 5; CREATE OR REPLACE STREAM TABLE t AS SELECT 1", "SELECT E'\x95\\', 1 FROM totals",
+		`TABLE "totals`, `TABLE U&"t`,
 	) {
 		f.Add([]byte(sql), uint8(i), uint8(0))
 	}
@@ -69,11 +70,7 @@ func FuzzLookout(f *testing.F) {
 		for piece := range slices.Chunk(sql, 1+int(size)%20) {
 			found = lookout.Next(piece) || found
 		}
-		scanner := dialect.Scanner(sql)
-		for scanner.Next().Kind != syntax.End {
-		}
-		// A quoted name that never ends is no name, and Postgres refuses the text.
-		if !bytes.HasPrefix(scanner.Unfinished, []byte(`"`)) && dialect.Survey(sql, onlyTotals{}).NeedsRewrite() {
+		if dialect.Survey(sql, onlyTotals{}).NeedsRewrite() {
 			require.True(t, found)
 		}
 	})

@@ -37,6 +37,7 @@ func (d Dialect) surveyFrom(places tablePlaces, sql []byte, names Names) Survey 
 	survey.noteStatement(scanner)
 	for token := scanner.Next(); token.Kind != syntax.End; token = scanner.Next() {
 		switch previous := places.previous; {
+		case scanner.Unfinished != nil: // a quote that never ends names nothing, and Postgres refuses the text
 		case places.admits(token):
 			survey.Suspect = survey.Suspect || isEscaped(previous, token) || names.Suspects(token)
 		case token.Is(";"):

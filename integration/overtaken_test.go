@@ -113,21 +113,15 @@ func TestLoneReadsStayRightThroughMigrations(t *testing.T) {
 		const query = "SELECT region, count(*), sum(balance), max(balance) FROM accounts JOIN branches USING (branch) GROUP BY 1"
 		db.exec("CREATE STREAM TABLE regions" + differential + query)
 		traffic := newTraffic(t)
-		tolerant := func(err error) error {
-			if hasCode(err, "40P01") {
-				return nil
-			}
-			return err
-		}
 		for range 2 {
 			traffic.keep(db.site.url("app", db.site.server.Address, db.name), 3*time.Millisecond, func(writer *client) error {
-				return tolerant(writer.try(fmt.Sprintf(`UPDATE accounts SET balance = balance + CASE WHEN id < 50 THEN 1 ELSE -1 END WHERE id %% 50 = %d;
-					UPDATE branches SET region = %d WHERE branch = %d`, rand.IntN(50), rand.IntN(3), rand.IntN(10))))
+				return excusing(writer.try(fmt.Sprintf(`UPDATE accounts SET balance = balance + CASE WHEN id < 50 THEN 1 ELSE -1 END WHERE id %% 50 = %d;
+					UPDATE branches SET region = %d WHERE branch = %d`, rand.IntN(50), rand.IntN(3), rand.IntN(10))), "40P01")
 			})
 			traffic.keep(db.site.url("app", db.site.listen, db.name), 3*time.Millisecond, func(reader *client) error {
 				results, err := reader.run("SET freshet.on_fallback = 'recompute'; SELECT concat(sum(count), ' ', sum(sum)) FROM regions")
 				if err != nil {
-					return tolerant(err)
+					return excusing(err, "40P01")
 				} else if got := string(results[1].Rows[0][0]); got != "100 1000" {
 					return fmt.Errorf("a read gave the totals %s", got)
 				}

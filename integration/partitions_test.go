@@ -207,12 +207,7 @@ func TestPartitionsComeAndGoUnderWritersAndDyingLeaders(t *testing.T) {
 			}
 			traffic := newTraffic(t)
 			// A row may find no partition, or move while another session updates it.
-			tolerant := func(err error) error {
-				if hasCode(err, "23514", "40001", "40P01") {
-					return nil
-				}
-				return err
-			}
+			tolerant := func(err error) error { return excusing(err, "23514", "40001", "40P01") }
 			for range 2 {
 				traffic.keep(f.site.url("app", f.site.server.Address, f.name), 5*time.Millisecond, func(writer *client) error {
 					at := day(rand.IntN(6))

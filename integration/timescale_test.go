@@ -126,10 +126,7 @@ func TestChunksComeAndGoAndAreCompressedUnderWriters(t *testing.T) {
 				fmt.Sprintf("UPDATE readings SET value = value + 1 WHERE value = %d", rand.IntN(50)),
 				fmt.Sprintf("DELETE FROM readings WHERE value = %d AND device = 0", rand.IntN(50)),
 			}[rand.IntN(9)/4])
-			if hasCode(err, "40001", "40P01") {
-				return nil
-			}
-			return err
+			return excusing(err, "40001", "40P01")
 		})
 	}
 	// TimescaleDB's own plan can leave out the part of a chunk that a write or compression makes just then. So the oracle takes its

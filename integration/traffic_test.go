@@ -64,6 +64,14 @@ func hasCode(err error, codes ...string) bool {
 	return ok && slices.Contains(codes, failure.Code)
 }
 
+// excusing returns nil for an error with one of some codes.
+func excusing(err error, codes ...string) error {
+	if hasCode(err, codes...) {
+		return nil
+	}
+	return err
+}
+
 func (tr *traffic) write(shop *shop, url string, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 1))
 	tr.keep(url, 8*time.Millisecond, func(writer *client) error {
